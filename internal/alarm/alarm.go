@@ -1,0 +1,118 @@
+// Package alarm is a deadline that rings by itself, can be put off, and is cheap to ask about.
+package alarm
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// near is how long before the deadline every check reads the clock. It covers a timer that fires late.
+	near = time.Second
+	// carefulChecks is how many checks read the clock however far off the deadline is. A quiet process, which
+	// may be suspended between calls and wake before its timers do, never relies on the timer.
+	carefulChecks = 1024
+	// over stands in for the length once the deadline was seen to pass.
+	over = math.MinInt64
+)
+
+// An Alarm is a deadline. The zero value is not set, and never passes.
+type Alarm struct {
+	start   time.Time
+	length  atomic.Int64 // from start to the deadline
+	near    atomic.Bool
+	careful atomic.Int32
+
+	mu    sync.Mutex
+	timer *time.Timer // nil when not set, or stopped
+}
+
+// Set arranges for ring to run on its own goroutine, length after start. It is called once, before a is shared.
+func (a *Alarm) Set(start time.Time, length time.Duration, ring func()) {
+	a.start = start
+	a.length.Store(int64(length))
+	a.careful.Store(carefulChecks)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.timer = time.AfterFunc(a.nextWake(), func() {
+		if a.wake() {
+			ring()
+		}
+	})
+}
+
+// Passed reports whether the deadline has come. Once it has said so, the deadline cannot be put off.
+func (a *Alarm) Passed() bool {
+	for !a.start.IsZero() {
+		length := a.length.Load()
+		if length != over && int64(time.Since(a.start)) < length {
+			break
+		}
+		if a.length.CompareAndSwap(length, over) {
+			return true
+		}
+	}
+	return false
+}
+
+// Check is Passed for a hot path: a busy alarm skips the clock until its timer says that the deadline is near.
+func (a *Alarm) Check() bool {
+	return (a.near.Load() || a.careful.Load() > 0) && a.checkClock()
+}
+
+func (a *Alarm) checkClock() bool {
+	if a.careful.Load() > 0 {
+		a.careful.Add(-1)
+	}
+	return a.Passed()
+}
+
+// PutOff moves the deadline to t, if that is later. It reports false if the deadline was already seen to pass.
+func (a *Alarm) PutOff(t time.Time) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	length := a.length.Load()
+	if length == over || !a.length.CompareAndSwap(length, max(length, int64(t.Sub(a.start)))) {
+		return false
+	}
+	a.rearm()
+	return true
+}
+
+// Stop gives the timer back. A ring that has begun still runs.
+func (a *Alarm) Stop() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.timer != nil {
+		a.timer.Stop()
+		a.timer = nil
+	}
+}
+
+func (a *Alarm) wake() (passed bool) {
+	if a.Passed() {
+		return true
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.rearm()
+	return false
+}
+
+func (a *Alarm) rearm() {
+	if a.timer != nil {
+		a.timer.Reset(a.nextWake())
+	}
+}
+
+// nextWake notes whether the deadline is near, and returns the time until it will be, or else until the deadline.
+func (a *Alarm) nextWake() time.Duration {
+	left := time.Duration(max(a.length.Load(), 0)) - time.Since(a.start)
+	a.near.Store(left <= near)
+	if left > near {
+		return left - near
+	}
+	return left
+}

@@ -1,0 +1,175 @@
+// Package lru is a bounded map whose reads take no lock, and whose values can ask to be evicted last or never.
+//
+// A read only flags its entry. The flags are turned into an order when a key is next added, so the order is exact
+// across additions. Among the entries read between two additions, those read once count as older than those read
+// again, and otherwise the first read decides.
+package lru
+
+import (
+	"container/list"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// A Rank says how much a value wants to stay.
+type Rank int
+
+// The ranks, in the order of eviction.
+const (
+	Ordinary Rank = iota
+	Last
+	Never
+)
+
+// Hooks connect a Map with its values. They run under the map's lock.
+type Hooks[V any] struct {
+	Rank    func(V) Rank
+	Evicted func(V)
+}
+
+// A Map holds up to a limit of values, or more if that many are ranked Never.
+type Map[V any] struct {
+	entries sync.Map                 // of string to *entry[V]
+	read    atomic.Pointer[entry[V]] // a stack of the entries read since the last addition
+	hooks   Hooks[V]
+	limit   int
+
+	mu   sync.Mutex
+	size int
+	// Every entry starts in the Ordinary queue, and is moved to its rank's when eviction reaches it. It returns
+	// only for a read or a Rerank, which pays for its next move: eviction takes constant time on average.
+	queues [Never + 1]list.List
+	again  []*entry[V] // scratch space for reorder
+}
+
+type entry[V any] struct {
+	value V
+	reads atomic.Int32 // since the last addition; counted up to two
+	below *entry[V]    // in Map.read
+	key   string
+	queue Rank
+	place *list.Element // nil once evicted
+}
+
+// New returns an empty map.
+func New[V any](limit int, hooks Hooks[V]) *Map[V] { return &Map[V]{limit: limit, hooks: hooks} }
+
+// Get returns key's value and notes the use.
+func (m *Map[V]) Get(key string) (value V, ok bool) {
+	found, ok := m.entries.Load(key)
+	if !ok {
+		return value, false
+	}
+	e := found.(*entry[V])
+	if e.reads.Load() < 2 && e.reads.Add(1) == 1 {
+		for e.below = m.read.Load(); !m.read.CompareAndSwap(e.below, e); {
+			e.below = m.read.Load()
+		}
+	}
+	return e.value, true
+}
+
+// Add returns key's value, which it first makes with create, under the map's lock, if there is none.
+func (m *Map[V]) Add(key string, create func() V) V {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if value, ok := m.Get(key); ok {
+		return value
+	}
+	m.reorder()
+	for m.size >= m.limit {
+		victim := m.victim()
+		if victim == nil {
+			break
+		}
+		m.evict(victim)
+	}
+	e := &entry[V]{key: key, value: create()}
+	e.place = m.queues[Ordinary].PushBack(e)
+	m.entries.Store(key, e)
+	m.size++
+	return e.value
+}
+
+// Rerank must be called after the rank of key's value has changed.
+func (m *Map[V]) Rerank(key string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if found, ok := m.entries.Load(key); ok {
+		if e := found.(*entry[V]); e.queue != Ordinary {
+			m.move(e, Ordinary)
+			m.queues[Ordinary].MoveToFront(e.place) // it was the oldest when it left
+		}
+	}
+}
+
+// All yields the values, in no order, without noting a use or taking the lock.
+func (m *Map[V]) All(yield func(V) bool) {
+	for _, e := range m.entries.Range {
+		if !yield(e.(*entry[V]).value) {
+			return
+		}
+	}
+}
+
+// Locked runs fn while no value can be added or evicted.
+func (m *Map[V]) Locked(fn func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	fn()
+}
+
+// reorder moves the entries that were read to the young end of the Ordinary queue.
+func (m *Map[V]) reorder() {
+	var oldestFirst *entry[V]
+	for e := m.read.Swap(nil); e != nil; {
+		e.below, oldestFirst, e = oldestFirst, e, e.below
+	}
+	for e, next := oldestFirst, oldestFirst; e != nil; e = next {
+		next, e.below = e.below, nil // before reads is cleared, when a reader may take below over
+		if e.place == nil {
+			continue
+		}
+		m.move(e, Ordinary)
+		if e.reads.Swap(0) > 1 {
+			m.again = append(m.again, e)
+		}
+	}
+	for _, e := range m.again {
+		m.move(e, Ordinary)
+	}
+	m.again = slices.Delete(m.again, 0, len(m.again))
+}
+
+func (m *Map[V]) victim() *entry[V] {
+	for queue := range Never {
+		for m.queues[queue].Len() > 0 {
+			e := m.queues[queue].Front().Value.(*entry[V])
+			rank := m.hooks.Rank(e.value)
+			if rank <= queue {
+				return e
+			}
+			m.move(e, rank)
+		}
+	}
+	return nil
+}
+
+func (m *Map[V]) evict(e *entry[V]) {
+	m.queues[e.queue].Remove(e.place)
+	e.place = nil
+	m.entries.Delete(e.key)
+	m.size--
+	m.hooks.Evicted(e.value)
+}
+
+// move puts e at the young end of a queue.
+func (m *Map[V]) move(e *entry[V], to Rank) {
+	if e.queue == to {
+		m.queues[to].MoveToBack(e.place)
+		return
+	}
+	m.queues[e.queue].Remove(e.place)
+	e.queue, e.place = to, m.queues[to].PushBack(e)
+}

@@ -1,0 +1,61 @@
+// Package outage remembers what one open period needs to know about those before it, and chooses its length.
+//
+// Wherever a method takes refused, that is the breaker's total of refusals so far.
+package outage
+
+import "time"
+
+// An Outage is a run of open periods. It lasts across brief recoveries, and is over once the breaker has stayed
+// closed for as long as it was last open. The zero value is a breaker that has never opened.
+type Outage struct {
+	Began          time.Time
+	RefusedAtBegin uint64
+	Periods        int    // open periods so far, the present one included
+	Trips          uint64 // times the breaker went from closed to open, over all outages
+
+	lastOpen time.Duration
+
+	down            bool      // open or half-open
+	changed         time.Time // when down last changed
+	refusedAtChange uint64
+}
+
+// Open notes the start of an open period.
+func (o *Outage) Open(now time.Time, refused uint64) {
+	if !o.down {
+		if o.Periods == 0 || now.Sub(o.changed) >= o.lastOpen {
+			o.Began, o.RefusedAtBegin, o.Periods = now, refused, 0
+		}
+		o.down, o.changed, o.refusedAtChange = true, now, refused
+		o.Trips++
+	}
+	o.Periods++
+}
+
+// WasOpen notes how long the open period that has just ended lasted.
+func (o *Outage) WasOpen(d time.Duration) { o.lastOpen = d }
+
+// Close notes the start of a closed generation.
+func (o *Outage) Close(now time.Time, refused uint64) {
+	if o.down {
+		o.down, o.changed, o.refusedAtChange = false, now, refused
+	}
+}
+
+// Forget makes the next trip the first of a new outage.
+func (o *Outage) Forget() { o.Periods = 0 }
+
+// An Edge describes a transition as an operator sees it. It is zero for those between a trip and its recovery.
+type Edge struct {
+	Tripped, Recovered bool
+	Downtime           time.Duration // of a recovery: the time since the trip
+	Refused            uint64        // of a recovery: the calls refused since the trip
+}
+
+// EdgeSince describes the one transition that separates o from before.
+func (o *Outage) EdgeSince(before Outage) Edge {
+	if o.down || !before.down {
+		return Edge{Tripped: o.down && !before.down}
+	}
+	return Edge{Recovered: true, Downtime: o.changed.Sub(before.changed), Refused: o.refusedAtChange - before.refusedAtChange}
+}

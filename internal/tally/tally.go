@@ -1,0 +1,182 @@
+// Package tally counts the calls of one generation exactly, with no lock for an admission, a refusal or a
+// success that follows a success.
+package tally
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/window"
+)
+
+// Counts converts to the root package's type of the same name.
+type Counts struct {
+	Requests, Successes, Failures, Ignored    uint64
+	Rejected                                  uint64
+	ConsecutiveSuccesses, ConsecutiveFailures uint64
+}
+
+// A Tally counts until it is sealed. After that its counting methods change nothing and report false, so each
+// call is either in the final counts or knows that it is not. The zero value is ready to use.
+type Tally struct {
+	first   Lane
+	more    atomic.Pointer[[]paddedLane]
+	window  atomic.Pointer[window.Window]
+	failing atomic.Bool // streak > 0, for reading without mu
+
+	brokeOff bool // the last failure came after an answer; guarded by mu
+	mu       sync.Mutex
+	failures uint64
+	ignored  uint64
+	streak   uint64 // failures in a row
+	runStart uint64 // the number of successes when the last streak ended
+	final    *Counts
+}
+
+// Admit counts a request and returns the lane to give to Succeed, or nil if t is sealed.
+func (t *Tally) Admit() *Lane { return t.arrive(true) }
+
+// Reject counts a refusal.
+func (t *Tally) Reject() bool { return t.arrive(false) != nil }
+
+// Succeed counts a success, which ends a streak of failures.
+func (t *Tally) Succeed(lane *Lane) bool {
+	if w := t.window.Load(); t.failing.Load() || w != nil && (*w).Due() {
+		return t.succeedSlowly(lane)
+	}
+	return lane.successes.Add(1) < sealed
+}
+
+func (t *Tally) succeedSlowly(lane *Lane) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.final != nil {
+		return false
+	}
+	if w := t.window.Load(); w != nil {
+		(*w).Advance(t.results())
+	}
+	t.setStreak(0)
+	lane.successes.Add(1)
+	return true
+}
+
+// Fail counts a failure, of a call that had answered or not. It returns the counts that rules judge: those of
+// the window if there is one, else all. The streak is whole either way.
+func (t *Tally) Fail(answered bool) (recent Counts, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.final != nil {
+		return Counts{}, false
+	}
+	t.setStreak(t.streak + 1)
+	t.brokeOff = answered
+	w := t.window.Load()
+	if w == nil {
+		t.failures++
+		return t.counts(), true
+	}
+	total := t.results()
+	(*w).Advance(total)
+	t.failures++
+	total.Failures++
+	r := (*w).Failed(total)
+	return Counts{
+		Requests:            r.Successes + r.Failures,
+		Successes:           r.Successes,
+		Failures:            r.Failures,
+		ConsecutiveFailures: t.streak,
+	}, true
+}
+
+// Ignore counts a result that says nothing about the upstream.
+func (t *Tally) Ignore() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ignored++
+	return t.final == nil
+}
+
+// Answer ends a streak of failures, unless the last of them had answered too.
+func (t *Tally) Answer() {
+	if !t.failing.Load() {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.brokeOff {
+		t.setStreak(0)
+	}
+}
+
+// EditStreak replaces the number of failures in a row with what edit makes of the present counts. edit runs
+// under t's lock.
+func (t *Tally) EditStreak(edit func(Counts) uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.setStreak(edit(t.counts()))
+}
+
+// SetWindow replaces the window with the one that open makes from the results so far, or with none if that is nil.
+func (t *Tally) SetWindow(open func(total window.Results) window.Window) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var boxed *window.Window
+	if w := open(t.results()); w != nil {
+		boxed = new(window.Window)
+		*boxed = w
+	}
+	t.window.Store(boxed)
+}
+
+// Counts returns the counts so far.
+func (t *Tally) Counts() Counts {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.counts()
+}
+
+// Seal freezes the counts. It is called once.
+func (t *Tally) Seal() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	final := t.sum(func(counter *atomic.Uint64) uint64 { return counter.Add(sealed) - sealed })
+	t.final = &final
+}
+
+func (t *Tally) setStreak(n uint64) {
+	if was, is := t.streak > 0, n > 0; was != is {
+		t.runStart = t.results().Successes
+		t.failing.Store(is)
+	}
+	t.streak = n
+}
+
+func (t *Tally) results() window.Results {
+	r := window.Results{Failures: t.failures}
+	for lane := range t.lanes {
+		r.Successes += lane.successes.Load()
+	}
+	return r
+}
+
+func (t *Tally) counts() Counts {
+	if t.final != nil {
+		return *t.final
+	}
+	return t.sum((*atomic.Uint64).Load)
+}
+
+// sum reads a lane's successes before its requests, so that results never outnumber requests.
+func (t *Tally) sum(read func(*atomic.Uint64) uint64) Counts {
+	c := Counts{Failures: t.failures, Ignored: t.ignored, ConsecutiveFailures: t.streak}
+	for lane := range t.lanes {
+		c.Successes += read(&lane.successes)
+		c.Requests += read(&lane.requests)
+		c.Rejected += read(&lane.rejected)
+	}
+	if t.streak == 0 {
+		c.ConsecutiveSuccesses = c.Successes - t.runStart
+	}
+	return c
+}

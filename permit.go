@@ -1,0 +1,77 @@
+package circuitbreaker
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+)
+
+// A Permit is an admitted call whose end is reported later. Settle it, on every path, with [Permit.Done],
+// [Permit.Fail] or [Permit.Cancel]. Only the first of those counts, and all methods may be called concurrently.
+type Permit struct {
+	call     call
+	progress atomic.Int32
+	settled  atomic.Bool
+}
+
+// Allow is the first of two steps, for a call that does not fit in one function: a stream, or a result that is
+// read later. It returns a permit, or a [*RejectedError], or the error of a ctx that is already done.
+func (cb *CircuitBreaker) Allow(ctx context.Context) (*Permit, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	var c call
+	if err := c.begin(ctx, cb, cb.state()); err != nil {
+		return nil, err
+	}
+	return &Permit{call: c}, nil
+}
+
+// Context returns the context for the call: the one given to Allow or, with CallTimeout, a child of it that ends
+// at the timeout or when the permit is settled.
+func (p *Permit) Context() context.Context { return p.call.context() }
+
+// Answered reports that a stream has begun well. It stops the SlowCall clock, and casts a probe's only vote; Done
+// still counts the outcome. It also ends a streak of failures, unless the last of them came after an answer: so
+// healthy streams outweigh a few failed connects, and streams that always break off still trip the breaker.
+func (p *Permit) Answered() {
+	c := &p.call
+	now, r := answeredInTime, result{outcome: Success}
+	if c.timed() {
+		if took := c.elapsed(); c.tooSlow(took) || c.tooLate(took) {
+			now, r = answeredLate, result{outcome: Failure, err: errSlow}
+		}
+	}
+	if p.settled.Load() || !p.progress.CompareAndSwap(int32(unanswered), int32(now)) || !c.counted() {
+		return
+	}
+	if c.timeout != nil {
+		c.timeout.answered.Store(now == answeredInTime)
+	}
+	c.state.answer(c.ticket, r)
+}
+
+// Done settles the permit with the call's error, which is judged as [Do] judges it, and returns the outcome. On a
+// permit that is already settled it returns Ignored.
+func (p *Permit) Done(err error) Outcome {
+	if p.settled.Swap(true) {
+		return Ignored
+	}
+	return p.call.end(err, progress(p.progress.Load()))
+}
+
+// Fail settles the permit as a failure, whatever the context and Classify would say. It is for a call that
+// panicked.
+func (p *Permit) Fail(err error) {
+	if !p.settled.Swap(true) {
+		answered := progress(p.progress.Load()) == answeredInTime
+		p.call.settle(result{outcome: Failure, err: cmp.Or(err, errPanicked), answered: answered})
+	}
+}
+
+// Cancel settles the permit as Ignored, for a call that was never made.
+func (p *Permit) Cancel() {
+	if !p.settled.Swap(true) {
+		p.call.settle(result{outcome: Ignored})
+	}
+}
