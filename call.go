@@ -17,23 +17,26 @@ import (
 // With CallTimeout, fn's context ends when fn returns. For a result that is read later, such as rows or a
 // response body, use [CircuitBreaker.Allow].
 func Do[T any](ctx context.Context, cb *CircuitBreaker, fn func(context.Context) (T, error)) (value T, err error) {
-	err = cb.Run(ctx, func(ctx context.Context) (err error) {
-		value, err = fn(ctx)
-		return err
-	})
+	var c call
+	if err := c.begin(ctx, cb, cb.state()); err != nil {
+		return value, err
+	}
+	defer c.unwind()
+	value, err = fn(c.context())
+	c.end(err, unanswered)
 	return value, err
 }
 
 // Run is [Do] for a function that returns only an error.
 func (cb *CircuitBreaker) Run(ctx context.Context, fn func(context.Context) error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
 	var c call
 	if err := c.begin(ctx, cb, cb.state()); err != nil {
 		return err
 	}
-	return c.run(fn)
+	defer c.unwind()
+	err := fn(c.context())
+	c.end(err, unanswered)
+	return err
 }
 
 // Execute is [Do] for a function that takes no context. It counts as cancelled if its error is
@@ -42,16 +45,16 @@ func (cb *CircuitBreaker) Execute(req func() (any, error)) (any, error) {
 	return cb.state().execute(req)
 }
 
-// execute joins a state's two halves, admit and record, around req.
-func execute(s state, req func() (any, error)) (value any, err error) {
+// execute joins a state's two halves, admit and record, around req. Do and Run join them themselves, because a
+// function that is passed through the state interface has to be allocated.
+func execute(cb *CircuitBreaker, s state, req func() (any, error)) (any, error) {
 	var c call
-	if err := c.begin(noContext, s.base().cb, s); err != nil {
+	if err := c.begin(noContext, cb, s); err != nil {
 		return nil, err
 	}
-	err = c.run(func(context.Context) (err error) {
-		value, err = req()
-		return err
-	})
+	defer c.unwind()
+	value, err := req()
+	c.end(err, unanswered)
 	return value, err
 }
 
@@ -67,6 +70,8 @@ type call struct {
 	ticket   ticket
 	began    time.Duration // on the state's clock; read only for SlowCall or CallTimeout
 	timeout  *timeout      // nil without CallTimeout
+	plain    bool          // it holds nothing and is not timed, so a success only needs recording
+	ended    bool
 }
 
 // A timeout races its call to record a result.
@@ -75,11 +80,14 @@ type timeout struct {
 	cancel   context.CancelFunc
 	timer    *time.Timer
 	recorded atomic.Bool
-	answered atomic.Bool
+	progress atomic.Int32
 }
 
 // begin asks s, and then any state that has replaced it, to admit the call.
 func (c *call) begin(ctx context.Context, cb *CircuitBreaker, s state) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	settings := cb.settings.Load()
 	t, err := s.admit(settings)
 	for err == errStale { //nolint:errorlint // never wrapped
@@ -93,6 +101,7 @@ func (c *call) begin(ctx context.Context, cb *CircuitBreaker, s state) error {
 		return err
 	}
 	c.ctx, c.cb, c.settings, c.state, c.ticket = ctx, cb, settings, s, t
+	c.plain = !c.timed() && !t.slot && c.counted()
 	if c.timed() {
 		c.startClock()
 	}
@@ -119,7 +128,7 @@ func (c *call) startClock() {
 	s, t := c.state, c.ticket
 	to.timer = time.AfterFunc(limit, func() {
 		if !to.recorded.Swap(true) {
-			s.record(t, result{outcome: Failure, err: errTimedOut, answered: to.answered.Load()})
+			s.record(t, result{outcome: Failure, err: errTimedOut, progress: progress(to.progress.Load())})
 		}
 	})
 	c.timeout = to
@@ -132,47 +141,35 @@ func (c *call) context() context.Context {
 	return c.ctx
 }
 
-func (c *call) run(fn func(context.Context) error) error {
-	returned := false
-	defer func() {
-		if !returned {
-			c.settle(result{outcome: Failure, err: errPanicked})
-		}
-	}()
-	err := fn(c.context())
-	returned = true
-	c.end(err, unanswered)
-	return err
+// unwind is deferred around the caller's function, in case that panics or ends its goroutine.
+func (c *call) unwind() {
+	if !c.ended {
+		c.crash()
+	}
 }
 
-// progress is how far a call had come before it ended.
-type progress int32
-
-const (
-	unanswered progress = iota
-	answeredInTime
-	answeredLate
-)
+func (c *call) crash() { c.settle(result{outcome: Failure, err: errPanicked}) }
 
 // end judges and settles a call that returned err.
-func (c *call) end(err error, p progress) (outcome Outcome) {
-	if err == nil && !c.timed() {
-		return c.settle(result{outcome: Success})
+func (c *call) end(err error, p progress) Outcome {
+	c.ended = true
+	if err == nil && c.plain {
+		return c.state.record(c.ticket, result{outcome: Success})
 	}
 	return c.endSlowly(err, p)
 }
 
 // endSlowly settles the call as a failure if Classify, or a method of err, does not return.
 func (c *call) endSlowly(err error, p progress) (outcome Outcome) {
-	r := result{outcome: Failure, err: err, answered: p == answeredInTime}
+	r := result{outcome: Failure, err: err, progress: p}
 	defer func() { outcome = c.settle(r) }()
 	defer c.cb.survive(c.settings, "Classify")
-	c.judge(&r, p)
+	c.judge(&r)
 	return
 }
 
 // judge applies the table of outcomes: the first line that fits decides.
-func (c *call) judge(r *result, p progress) {
+func (c *call) judge(r *result) {
 	var took time.Duration
 	if c.timed() {
 		took = c.elapsed()
@@ -180,12 +177,12 @@ func (c *call) judge(r *result, p progress) {
 	switch {
 	case c.tooLate(took):
 		r.err = errTimedOut
-	case p == answeredLate || p == unanswered && c.tooSlow(took):
+	case r.progress == answeredLate || r.progress == unanswered && c.tooSlow(took):
 		r.err = cmp.Or(r.err, errSlow)
 	case r.err == nil:
 		r.outcome = Success
 	case c.cancelled(r.err):
-		r.outcome, r.abandoned = Ignored, p == unanswered
+		r.outcome, r.progress = Ignored, max(r.progress, abandoned)
 	case errors.Is(r.err, errRefused):
 		r.outcome = Ignored
 	case c.settings.Classify != nil:

@@ -229,8 +229,8 @@ func (cb *CircuitBreaker) remember(g Generation) {
 	cb.history = append(cb.history, g)
 }
 
-func (cb *CircuitBreaker) countLate(result Counts) {
+func (cb *CircuitBreaker) countLate(total *uint64) {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
-	cb.totals = cb.totals.plus(result)
+	*total++
 }

@@ -41,7 +41,7 @@ func (s *closedState) onConfigure(old, next *Settings) {
 	}
 }
 
-func (s *closedState) execute(req func() (any, error)) (any, error) { return execute(s, req) }
+func (s *closedState) execute(req func() (any, error)) (any, error) { return execute(s.cb, s, req) }
 
 func (s *closedState) admit(settings *Settings) (ticket, error) {
 	if s.ramp.Rising() && !s.ramp.Admits(s.start) {
@@ -69,28 +69,37 @@ func (s *closedState) answer(_ ticket, r result) {
 func (s *closedState) record(t ticket, r result) Outcome {
 	if r.outcome == Success {
 		s.hang.Reset()
-	} else if r.abandoned && s.hang.Run() >= hangPatience {
-		r.outcome = Failure
+		s.countSuccess(t)
+		return Success
 	}
-	recent, inTime := s.count(t, r)
-	if r.outcome == Failure && inTime && !s.forced {
-		if s.shouldTrip(Counts(recent)) {
-			s.cb.transition(s, openAfter(s.cb, ReasonTripped, r.err))
-		}
-		s.cb.shareFailure()
+	if hung := r.progress == abandoned && s.hang.Run() >= hangPatience; r.outcome == Ignored && !hung {
+		s.countIgnored()
+		return Ignored
 	}
-	return r.outcome
+	s.fail(r)
+	return Failure
 }
 
-func (s *closedState) shouldTrip(c Counts) bool {
+func (s *closedState) fail(r result) {
+	var recent Counts
+	if !s.countFailure(r, &recent) || s.forced {
+		return
+	}
+	if s.shouldTrip(&recent) {
+		s.cb.transition(s, openAfter(s.cb, ReasonTripped, r.err))
+	}
+	s.cb.shareFailure()
+}
+
+func (s *closedState) shouldTrip(c *Counts) bool {
 	settings := s.cb.settings.Load()
 	if n := settings.streakLimit(); n > 0 && c.ConsecutiveFailures >= n {
 		return true
 	}
-	if settings.FailureRate > 0 && c.Successes+c.Failures >= settings.minCalls() && c.FailureRate() >= settings.FailureRate {
+	if rate := settings.FailureRate; rate > 0 && c.Successes+c.Failures >= settings.minCalls() && c.FailureRate() >= rate {
 		return true
 	}
-	return settings.ReadyToTrip != nil && s.cb.askReadyToTrip(settings, c)
+	return settings.ReadyToTrip != nil && s.cb.askReadyToTrip(settings, *c)
 }
 
 func (s *closedState) trip(d time.Duration) bool {

@@ -19,7 +19,7 @@ func (s *halfOpenState) getType() State { return StateHalfOpen }
 
 func (s *halfOpenState) onEnter() { s.refused = s.refusal(StateHalfOpen, s.cause, noFreeProbe) }
 
-func (s *halfOpenState) execute(req func() (any, error)) (any, error) { return execute(s, req) }
+func (s *halfOpenState) execute(req func() (any, error)) (any, error) { return execute(s.cb, s, req) }
 
 func (s *halfOpenState) admit(settings *Settings) (ticket, error) {
 	if s.cb.mayProbe() {
@@ -34,7 +34,14 @@ func (s *halfOpenState) admit(settings *Settings) (ticket, error) {
 func (s *halfOpenState) answer(t ticket, r result) { s.vote(t.probe, r) }
 
 func (s *halfOpenState) record(t ticket, r result) Outcome {
-	s.count(t, r)
+	switch r.outcome {
+	case Success:
+		s.countSuccess(t)
+	case Failure:
+		s.countFailure(r, new(Counts))
+	case Ignored:
+		s.countIgnored()
+	}
 	s.vote(t.probe, r)
 	return r.outcome
 }

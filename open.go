@@ -48,7 +48,7 @@ func (s *openState) onLeave() {
 	s.stay.onLeave()
 }
 
-func (s *openState) execute(req func() (any, error)) (any, error) { return execute(s, req) }
+func (s *openState) execute(req func() (any, error)) (any, error) { return execute(s.cb, s, req) }
 
 func (s *openState) admit(settings *Settings) (ticket, error) {
 	if s.deadline.Check() && s.expire() {

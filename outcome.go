@@ -24,11 +24,20 @@ func (o Outcome) String() string { return nameOf(o, outcomeNames) }
 
 // A result is a call's end, as a state hears of it.
 type result struct {
-	outcome   Outcome
-	err       error // of a failure, never nil
-	answered  bool  // the call had answered in good time
-	abandoned bool  // its caller cancelled it before any answer
+	outcome  Outcome
+	err      error // of a failure, never nil
+	progress progress
 }
+
+// progress is how far a call had come when it ended.
+type progress int32
+
+const (
+	unanswered progress = iota
+	abandoned           // unanswered, and cancelled by its caller
+	answeredInTime
+	answeredLate
+)
 
 // The causes of failures that have no error of their own.
 var (

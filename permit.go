@@ -17,14 +17,14 @@ type Permit struct {
 // Allow is the first of two steps, for a call that does not fit in one function: a stream, or a result that is
 // read later. It returns a permit, or a [*RejectedError], or the error of a ctx that is already done.
 func (cb *CircuitBreaker) Allow(ctx context.Context) (*Permit, error) {
-	if err := ctx.Err(); err != nil {
+	return new(Permit).begin(ctx, cb) // Allow is inlined, so a permit that stays with its caller is not allocated
+}
+
+func (p *Permit) begin(ctx context.Context, cb *CircuitBreaker) (*Permit, error) {
+	if err := p.call.begin(ctx, cb, cb.state()); err != nil {
 		return nil, err
 	}
-	var c call
-	if err := c.begin(ctx, cb, cb.state()); err != nil {
-		return nil, err
-	}
-	return &Permit{call: c}, nil
+	return p, nil
 }
 
 // Context returns the context for the call: the one given to Allow or, with CallTimeout, a child of it that ends
@@ -46,7 +46,7 @@ func (p *Permit) Answered() {
 		return
 	}
 	if c.timeout != nil {
-		c.timeout.answered.Store(now == answeredInTime)
+		c.timeout.progress.Store(int32(now))
 	}
 	c.state.answer(c.ticket, r)
 }
@@ -64,8 +64,7 @@ func (p *Permit) Done(err error) Outcome {
 // panicked.
 func (p *Permit) Fail(err error) {
 	if !p.settled.Swap(true) {
-		answered := progress(p.progress.Load()) == answeredInTime
-		p.call.settle(result{outcome: Failure, err: cmp.Or(err, errPanicked), answered: answered})
+		p.call.settle(result{outcome: Failure, err: cmp.Or(err, errPanicked), progress: progress(p.progress.Load())})
 	}
 }
 

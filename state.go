@@ -132,23 +132,27 @@ func (s *stay) refuse(refusal *RejectedError, dryRun bool) (ticket, error) {
 	return ticket{}, refusal
 }
 
-// count adds a result to this generation or, if it has ended, to the totals alone. After a failure that was in
-// time, it returns the counts for the trip rules.
-func (s *stay) count(t ticket, r result) (recent tally.Counts, inTime bool) {
-	var late Counts
-	switch r.outcome {
-	case Success:
-		inTime, late.Successes = s.tally.Succeed(t.lane), 1
-	case Ignored:
-		inTime, late.Ignored = s.tally.Ignore(), 1
-	default:
-		recent, inTime = s.tally.Fail(r.answered)
-		late.Failures = 1
+// The count methods add a result to this generation or, if it has ended, to the totals alone.
+
+func (s *stay) countSuccess(t ticket) {
+	if !s.tally.Succeed(t.lane) {
+		s.cb.countLate(&s.cb.totals.Successes)
 	}
+}
+
+func (s *stay) countIgnored() {
+	if !s.tally.Ignore() {
+		s.cb.countLate(&s.cb.totals.Ignored)
+	}
+}
+
+// countFailure reports whether the failure was in time, and if so sets recent to the counts that trip rules judge.
+func (s *stay) countFailure(r result, recent *Counts) bool {
+	inTime := s.tally.Fail(r.progress == answeredInTime, (*tally.Counts)(recent))
 	if !inTime {
-		s.cb.countLate(late)
+		s.cb.countLate(&s.cb.totals.Failures)
 	}
-	return recent, inTime
+	return inTime
 }
 
 func (s *stay) refusal(in State, cause error, why refusalReason) *RejectedError {

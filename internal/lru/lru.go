@@ -126,8 +126,9 @@ func (m *Map[V]) reorder() {
 	for e := m.read.Swap(nil); e != nil; {
 		e.below, oldestFirst, e = oldestFirst, e, e.below
 	}
-	for e, next := oldestFirst, oldestFirst; e != nil; e = next {
-		next, e.below = e.below, nil // before reads is cleared, when a reader may take below over
+	for oldestFirst != nil {
+		e := oldestFirst
+		oldestFirst, e.below = e.below, nil // before reads is cleared, when a reader may take below over
 		if e.place == nil {
 			continue
 		}

@@ -51,6 +51,8 @@ func bump(counter *atomic.Uint64) (counted, collided bool) {
 	return after < sealed, after != before+1
 }
 
+func seal(counter *atomic.Uint64) uint64 { return counter.Add(sealed) - sealed }
+
 // arrive counts a call in the lane that it returns, or returns nil if t is sealed.
 func (t *Tally) arrive(admitted bool) *Lane {
 	var counted, collided bool

@@ -42,12 +42,12 @@ func (t *Tally) Reject() bool { return t.arrive(false) != nil }
 // Succeed counts a success, which ends a streak of failures.
 func (t *Tally) Succeed(lane *Lane) bool {
 	if w := t.window.Load(); t.failing.Load() || w != nil && (*w).Due() {
-		return t.succeedSlowly(lane)
+		return t.succeedLocked(lane)
 	}
 	return lane.successes.Add(1) < sealed
 }
 
-func (t *Tally) succeedSlowly(lane *Lane) bool {
+func (t *Tally) succeedLocked(lane *Lane) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.final != nil {
@@ -61,32 +61,30 @@ func (t *Tally) succeedSlowly(lane *Lane) bool {
 	return true
 }
 
-// Fail counts a failure, of a call that had answered or not. It returns the counts that rules judge: those of
-// the window if there is one, else all. The streak is whole either way.
-func (t *Tally) Fail(answered bool) (recent Counts, ok bool) {
+// Fail counts a failure, of a call that had answered or not. It sets recent, which must be zero, to the counts
+// that rules judge: those of the window if there is one, else all. The streak is whole either way.
+func (t *Tally) Fail(answered bool, recent *Counts) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.final != nil {
-		return Counts{}, false
+		return false
 	}
 	t.setStreak(t.streak + 1)
 	t.brokeOff = answered
 	w := t.window.Load()
 	if w == nil {
 		t.failures++
-		return t.counts(), true
+		t.sum(recent)
+		return true
 	}
 	total := t.results()
 	(*w).Advance(total)
 	t.failures++
 	total.Failures++
 	r := (*w).Failed(total)
-	return Counts{
-		Requests:            r.Successes + r.Failures,
-		Successes:           r.Successes,
-		Failures:            r.Failures,
-		ConsecutiveFailures: t.streak,
-	}, true
+	recent.Successes, recent.Failures, recent.Requests = r.Successes, r.Failures, r.Successes+r.Failures
+	recent.ConsecutiveFailures = t.streak
+	return true
 }
 
 // Ignore counts a result that says nothing about the upstream.
@@ -140,8 +138,14 @@ func (t *Tally) Counts() Counts {
 func (t *Tally) Seal() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	final := t.sum(func(counter *atomic.Uint64) uint64 { return counter.Add(sealed) - sealed })
-	t.final = &final
+	final := new(Counts)
+	for lane := range t.lanes {
+		final.Successes += seal(&lane.successes)
+		final.Requests += seal(&lane.requests)
+		final.Rejected += seal(&lane.rejected)
+	}
+	t.complete(final)
+	t.final = final
 }
 
 func (t *Tally) setStreak(n uint64) {
@@ -160,23 +164,29 @@ func (t *Tally) results() window.Results {
 	return r
 }
 
-func (t *Tally) counts() Counts {
+func (t *Tally) counts() (c Counts) {
 	if t.final != nil {
 		return *t.final
 	}
-	return t.sum((*atomic.Uint64).Load)
+	t.sum(&c)
+	return c
 }
 
-// sum reads a lane's successes before its requests, so that results never outnumber requests.
-func (t *Tally) sum(read func(*atomic.Uint64) uint64) Counts {
-	c := Counts{Failures: t.failures, Ignored: t.ignored, ConsecutiveFailures: t.streak}
+// sum fills in c, which is zero. It reads a lane's successes before its requests, so that results never
+// outnumber requests.
+func (t *Tally) sum(c *Counts) {
 	for lane := range t.lanes {
-		c.Successes += read(&lane.successes)
-		c.Requests += read(&lane.requests)
-		c.Rejected += read(&lane.rejected)
+		c.Successes += lane.successes.Load()
+		c.Requests += lane.requests.Load()
+		c.Rejected += lane.rejected.Load()
 	}
+	t.complete(c)
+}
+
+// complete adds what is kept outside the lanes.
+func (t *Tally) complete(c *Counts) {
+	c.Failures, c.Ignored, c.ConsecutiveFailures = t.failures, t.ignored, t.streak
 	if t.streak == 0 {
 		c.ConsecutiveSuccesses = c.Successes - t.runStart
 	}
-	return c
 }
