@@ -1,9 +1,7 @@
 package circuitbreaker
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 )
@@ -17,25 +15,38 @@ import (
 // With CallTimeout, fn's context ends when fn returns. For a result that is read later, such as rows or a
 // response body, use [CircuitBreaker.Allow].
 func Do[T any](ctx context.Context, cb *CircuitBreaker, fn func(context.Context) (T, error)) (value T, err error) {
-	var c call
-	if err := c.begin(ctx, cb, cb.state()); err != nil {
+	if err := ctx.Err(); err != nil {
 		return value, err
 	}
+	var c call
+	c.aim(ctx, cb, cb.state())
+	if refusal := c.begin(c.state.admit(c.settings)); refusal != nil {
+		return value, refusal
+	}
 	defer c.unwind()
-	value, err = fn(c.context())
-	c.end(err, unanswered)
+	value, err = fn(c.ctx)
+	if c.returned(err) {
+		c.state.record(c.ticket, result{outcome: Success})
+	}
 	return value, err
 }
 
 // Run is [Do] for a function that returns only an error.
 func (cb *CircuitBreaker) Run(ctx context.Context, fn func(context.Context) error) error {
-	var c call
-	if err := c.begin(ctx, cb, cb.state()); err != nil {
+	// Calling Do would take a second closure, and a seventh more time.
+	if err := ctx.Err(); err != nil {
 		return err
 	}
+	var c call
+	c.aim(ctx, cb, cb.state())
+	if refusal := c.begin(c.state.admit(c.settings)); refusal != nil {
+		return refusal
+	}
 	defer c.unwind()
-	err := fn(c.context())
-	c.end(err, unanswered)
+	err := fn(c.ctx)
+	if c.returned(err) {
+		c.state.record(c.ticket, result{outcome: Success})
+	}
 	return err
 }
 
@@ -47,10 +58,11 @@ func (cb *CircuitBreaker) Execute(req func() (any, error)) (any, error) {
 
 // execute joins a state's two halves, admit and record, around req. Do and Run join them themselves, because a
 // function that is passed through the state interface has to be allocated.
-func execute(cb *CircuitBreaker, s state, req func() (any, error)) (any, error) {
+func execute(s state, req func() (any, error)) (any, error) {
 	var c call
-	if err := c.begin(noContext, cb, s); err != nil {
-		return nil, err
+	c.aim(noContext, s.base().cb, s)
+	if refusal := c.begin(s.admit(c.settings)); refusal != nil {
+		return nil, refusal
 	}
 	defer c.unwind()
 	value, err := req()
@@ -61,54 +73,52 @@ func execute(cb *CircuitBreaker, s state, req func() (any, error)) (any, error) 
 // noContext is the context of a call through Execute.
 var noContext = context.WithoutCancel(context.Background())
 
-// A call is an admitted call, on its way from a state's admit to the same state's record.
+// A call is on its way from a state's admit to the same state's record. Its short methods are kept small enough
+// to be inlined, so that a plain call that succeeds pays for no feature.
 type call struct {
-	ctx      context.Context // the caller's
-	cb       *CircuitBreaker
-	settings *Settings // as they were at admission
+	ctx      context.Context // for the caller's function
+	settings *Settings       // as they were at admission
 	state    state
 	ticket   ticket
 	began    time.Duration // on the state's clock; read only for SlowCall or CallTimeout
 	timeout  *timeout      // nil without CallTimeout
-	plain    bool          // it holds nothing and is not timed, so a success only needs recording
 	ended    bool
 }
 
 // A timeout races its call to record a result.
 type timeout struct {
-	ctx      context.Context
 	cancel   context.CancelFunc
 	timer    *time.Timer
 	recorded atomic.Bool
 	progress atomic.Int32
 }
 
-// begin asks s, and then any state that has replaced it, to admit the call.
-func (c *call) begin(ctx context.Context, cb *CircuitBreaker, s state) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	settings := cb.settings.Load()
-	t, err := s.admit(settings)
-	for err == errStale { //nolint:errorlint // never wrapped
-		if t.slot {
-			cb.slots.Free()
-		}
-		s = cb.successor()
-		t, err = s.admit(settings)
-	}
-	if err != nil {
-		return err
-	}
-	c.ctx, c.cb, c.settings, c.state, c.ticket = ctx, cb, settings, s, t
-	c.plain = !c.timed() && !t.slot && c.counted()
-	if c.timed() {
-		c.startClock()
-	}
-	return nil
+func (c *call) aim(ctx context.Context, cb *CircuitBreaker, s state) {
+	c.ctx, c.settings, c.state = ctx, cb.settings.Load(), s
 }
 
-func (c *call) timed() bool { return c.settings.SlowCall|c.settings.CallTimeout != 0 }
+// begin takes the state's answer, and returns the refusal if that is final.
+func (c *call) begin(t ticket, refusal *RejectedError) *RejectedError {
+	c.ticket = t
+	if t.plain {
+		return nil
+	}
+	return c.beginSlowly(refusal)
+}
+
+func (c *call) beginSlowly(refusal *RejectedError) *RejectedError {
+	for refusal == stale {
+		c.freeSlot()
+		c.state = c.breaker().successor()
+		c.ticket, refusal = c.state.admit(c.settings)
+	}
+	if refusal == nil && c.settings.timed() {
+		c.startClock()
+	}
+	return refusal
+}
+
+func (c *call) breaker() *CircuitBreaker { return c.state.base().cb }
 
 // counted is false for a call that was counted as refused, and runs only because of DryRun.
 func (c *call) counted() bool { return c.ticket.lane != nil }
@@ -121,9 +131,9 @@ func (c *call) startClock() {
 	if limit == 0 || !c.counted() {
 		return
 	}
-	to := &timeout{ctx: c.ctx, cancel: func() {}}
+	to := &timeout{cancel: func() {}}
 	if !c.settings.DryRun && c.ctx != noContext {
-		to.ctx, to.cancel = context.WithTimeout(c.ctx, limit)
+		c.ctx, to.cancel = context.WithTimeout(c.ctx, limit)
 	}
 	s, t := c.state, c.ticket
 	to.timer = time.AfterFunc(limit, func() {
@@ -132,13 +142,6 @@ func (c *call) startClock() {
 		}
 	})
 	c.timeout = to
-}
-
-func (c *call) context() context.Context {
-	if c.timeout != nil {
-		return c.timeout.ctx
-	}
-	return c.ctx
 }
 
 // unwind is deferred around the caller's function, in case that panics or ends its goroutine.
@@ -150,69 +153,30 @@ func (c *call) unwind() {
 
 func (c *call) crash() { c.settle(result{outcome: Failure, err: errPanicked}) }
 
-// end judges and settles a call that returned err.
-func (c *call) end(err error, p progress) Outcome {
-	c.ended = true
-	if err == nil && c.plain {
-		return c.state.record(c.ticket, result{outcome: Success})
+// returned ends the call, unless it is a plain success: then it reports true, and leaves only the recording.
+func (c *call) returned(err error) bool {
+	if c.ended = err == nil && c.ticket.plain; !c.ended {
+		c.end(err, unanswered)
+		return false
 	}
-	return c.endSlowly(err, p)
+	return true
 }
 
-// endSlowly settles the call as a failure if Classify, or a method of err, does not return.
-func (c *call) endSlowly(err error, p progress) (outcome Outcome) {
+// end judges and settles a call that returned err. It is a failure if Classify, or a method of err, does not return.
+func (c *call) end(err error, p progress) (outcome Outcome) {
+	c.ended = true
 	r := result{outcome: Failure, err: err, progress: p}
 	defer func() { outcome = c.settle(r) }()
-	defer c.cb.survive(c.settings, "Classify")
+	if err != nil {
+		defer c.breaker().survive(c.settings, "Classify")
+	}
 	c.judge(&r)
 	return
 }
 
-// judge applies the table of outcomes: the first line that fits decides.
-func (c *call) judge(r *result) {
-	var took time.Duration
-	if c.timed() {
-		took = c.elapsed()
-	}
-	switch {
-	case c.tooLate(took):
-		r.err = errTimedOut
-	case r.progress == answeredLate || r.progress == unanswered && c.tooSlow(took):
-		r.err = cmp.Or(r.err, errSlow)
-	case r.err == nil:
-		r.outcome = Success
-	case c.cancelled(r.err):
-		r.outcome, r.progress = Ignored, max(r.progress, abandoned)
-	case errors.Is(r.err, errRefused):
-		r.outcome = Ignored
-	case c.settings.Classify != nil:
-		if o := c.settings.Classify(r.err); o == Success || o == Ignored {
-			r.outcome = o
-		}
-	}
-}
-
-func (c *call) tooLate(took time.Duration) bool {
-	return c.settings.CallTimeout > 0 && took >= c.settings.CallTimeout
-}
-
-func (c *call) tooSlow(took time.Duration) bool {
-	return c.settings.SlowCall > 0 && took > c.settings.SlowCall
-}
-
-// cancelled goes by the context where there is one, because drivers report a cancellation in words of their own.
-func (c *call) cancelled(err error) bool {
-	if c.ctx == noContext {
-		return errors.Is(err, context.Canceled)
-	}
-	return c.ctx.Err() == context.Canceled
-}
-
 // settle gives back what the call holds, and only then records r, since that may run subscribers.
 func (c *call) settle(r result) Outcome {
-	if c.ticket.slot {
-		c.cb.slots.Free()
-	}
+	c.freeSlot()
 	if to := c.timeout; to != nil {
 		to.timer.Stop()
 		to.cancel()
@@ -224,4 +188,10 @@ func (c *call) settle(r result) Outcome {
 		return r.outcome
 	}
 	return c.state.record(c.ticket, r)
+}
+
+func (c *call) freeSlot() {
+	if c.ticket.slot {
+		c.breaker().slots.Free()
+	}
 }

@@ -30,7 +30,6 @@ func (s *closedState) onEnter() {
 	if s.afresh {
 		s.cb.outage.Forget()
 	} else if settings.RampUp > 0 {
-		s.ramping.Store(s.refusal(StateClosed, nil, rampingUp))
 		s.ramp.Start(settings.RampUp)
 	}
 }
@@ -41,22 +40,38 @@ func (s *closedState) onConfigure(old, next *Settings) {
 	}
 }
 
-func (s *closedState) execute(req func() (any, error)) (any, error) { return execute(s.cb, s, req) }
+func (s *closedState) execute(req func() (any, error)) (any, error) { return execute(s, req) }
 
-func (s *closedState) admit(settings *Settings) (ticket, error) {
+func (s *closedState) admit(settings *Settings) (ticket, *RejectedError) {
+	if s.ramp.Rising() || settings.MaxConcurrent > 0 {
+		return s.admitSome(settings)
+	}
+	if lane := s.tally.TryAdmit(); lane != nil {
+		return ticket{lane: lane, plain: !settings.timed()}, nil
+	}
+	return s.accept(ticket{plain: !settings.timed()})
+}
+
+// admitSome applies RampUp and MaxConcurrent.
+func (s *closedState) admitSome(settings *Settings) (ticket, *RejectedError) {
 	if s.ramp.Rising() && !s.ramp.Admits(s.start) {
-		return s.refuse(s.ramping.Load(), settings.DryRun)
+		return s.refuse(s.refusalOnce(&s.ramping, rampingUp), settings.DryRun)
 	}
 	if settings.MaxConcurrent == 0 {
 		return s.accept(ticket{})
 	}
-	if s.cb.slots.Take(settings.MaxConcurrent) {
-		return s.accept(ticket{slot: true})
+	if !s.cb.slots.Take(settings.MaxConcurrent) {
+		return s.refuse(s.refusalOnce(&s.full, atMaxConcurrent), settings.DryRun)
 	}
-	if s.full.Load() == nil {
-		s.full.Store(s.refusal(StateClosed, nil, atMaxConcurrent))
+	return s.accept(ticket{slot: true})
+}
+
+// refusalOnce keeps a refusal, so that the next allocates nothing.
+func (s *closedState) refusalOnce(kept *atomic.Pointer[RejectedError], why refusalReason) *RejectedError {
+	if kept.Load() == nil {
+		kept.Store(s.refusal(StateClosed, nil, why))
 	}
-	return s.refuse(s.full.Load(), settings.DryRun)
+	return kept.Load()
 }
 
 func (s *closedState) answer(_ ticket, r result) {
@@ -67,28 +82,30 @@ func (s *closedState) answer(_ ticket, r result) {
 }
 
 func (s *closedState) record(t ticket, r result) Outcome {
-	if r.outcome == Success {
-		s.hang.Reset()
-		s.countSuccess(t)
-		return Success
+	if r.outcome != Success {
+		return s.recordError(r)
 	}
-	if hung := r.progress == abandoned && s.hang.Run() >= hangPatience; r.outcome == Ignored && !hung {
+	s.hang.Reset()
+	if !s.tally.TrySucceed(t.lane) {
+		s.countSuccess(t)
+	}
+	return Success
+}
+
+func (s *closedState) recordError(r result) Outcome {
+	hung := r.progress == abandoned && s.hang.Run() >= hangPatience
+	if r.outcome == Ignored && !hung {
 		s.countIgnored()
 		return Ignored
 	}
-	s.fail(r)
-	return Failure
-}
-
-func (s *closedState) fail(r result) {
 	var recent Counts
-	if !s.countFailure(r, &recent) || s.forced {
-		return
+	if s.countFailure(r, &recent) && !s.forced {
+		if s.shouldTrip(&recent) {
+			s.cb.transition(s, openAfter(s.cb, ReasonTripped, r.err))
+		}
+		s.cb.shareFailure()
 	}
-	if s.shouldTrip(&recent) {
-		s.cb.transition(s, openAfter(s.cb, ReasonTripped, r.err))
-	}
-	s.cb.shareFailure()
+	return Failure
 }
 
 func (s *closedState) shouldTrip(c *Counts) bool {

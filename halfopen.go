@@ -19,9 +19,9 @@ func (s *halfOpenState) getType() State { return StateHalfOpen }
 
 func (s *halfOpenState) onEnter() { s.refused = s.refusal(StateHalfOpen, s.cause, noFreeProbe) }
 
-func (s *halfOpenState) execute(req func() (any, error)) (any, error) { return execute(s.cb, s, req) }
+func (s *halfOpenState) execute(req func() (any, error)) (any, error) { return execute(s, req) }
 
-func (s *halfOpenState) admit(settings *Settings) (ticket, error) {
+func (s *halfOpenState) admit(settings *Settings) (ticket, *RejectedError) {
 	if s.cb.mayProbe() {
 		if p := s.poll.Lease(settings.maxProbes(), settings.probeLease()); p != nil {
 			return s.accept(ticket{probe: p})

@@ -48,11 +48,11 @@ func (s *openState) onLeave() {
 	s.stay.onLeave()
 }
 
-func (s *openState) execute(req func() (any, error)) (any, error) { return execute(s.cb, s, req) }
+func (s *openState) execute(req func() (any, error)) (any, error) { return execute(s, req) }
 
-func (s *openState) admit(settings *Settings) (ticket, error) {
+func (s *openState) admit(settings *Settings) (ticket, *RejectedError) {
 	if s.deadline.Check() && s.expire() {
-		return ticket{}, errStale
+		return ticket{}, stale
 	}
 	return s.refuse(s.refused.Load(), settings.DryRun && !s.forced)
 }

@@ -1,6 +1,7 @@
 package circuitbreaker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,6 +46,46 @@ var (
 	errSlow     = errors.New("call outlasted SlowCall")
 	errTimedOut = fmt.Errorf("call outlasted CallTimeout: %w", context.DeadlineExceeded)
 )
+
+// judge applies the table of outcomes: the first line that fits decides.
+func (c *call) judge(r *result) {
+	var took time.Duration
+	if c.settings.timed() {
+		took = c.elapsed()
+	}
+	switch {
+	case c.tooLate(took):
+		r.err = errTimedOut
+	case r.progress == answeredLate || r.progress == unanswered && c.tooSlow(took):
+		r.err = cmp.Or(r.err, errSlow)
+	case r.err == nil:
+		r.outcome = Success
+	case c.cancelled(r.err):
+		r.outcome, r.progress = Ignored, max(r.progress, abandoned)
+	case errors.Is(r.err, errRefused):
+		r.outcome = Ignored
+	case c.settings.Classify != nil:
+		if o := c.settings.Classify(r.err); o == Success || o == Ignored {
+			r.outcome = o
+		}
+	}
+}
+
+func (c *call) tooLate(took time.Duration) bool {
+	return c.settings.CallTimeout > 0 && took >= c.settings.CallTimeout
+}
+
+func (c *call) tooSlow(took time.Duration) bool {
+	return c.settings.SlowCall > 0 && took > c.settings.SlowCall
+}
+
+// cancelled goes by the context where there is one, because drivers report a cancellation in words of their own.
+func (c *call) cancelled(err error) bool {
+	if c.ctx == noContext {
+		return errors.Is(err, context.Canceled)
+	}
+	return c.ctx.Err() == context.Canceled
+}
 
 var (
 	// ErrOpenState matches, with [errors.Is], a refusal by a breaker that is open, half-open with no free slot, or

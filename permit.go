@@ -17,19 +17,21 @@ type Permit struct {
 // Allow is the first of two steps, for a call that does not fit in one function: a stream, or a result that is
 // read later. It returns a permit, or a [*RejectedError], or the error of a ctx that is already done.
 func (cb *CircuitBreaker) Allow(ctx context.Context) (*Permit, error) {
-	return new(Permit).begin(ctx, cb) // Allow is inlined, so a permit that stays with its caller is not allocated
-}
-
-func (p *Permit) begin(ctx context.Context, cb *CircuitBreaker) (*Permit, error) {
-	if err := p.call.begin(ctx, cb, cb.state()); err != nil {
+	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	p := new(Permit)
+	c := &p.call
+	c.aim(ctx, cb, cb.state())
+	if refusal := c.begin(c.state.admit(c.settings)); refusal != nil {
+		return nil, refusal
 	}
 	return p, nil
 }
 
 // Context returns the context for the call: the one given to Allow or, with CallTimeout, a child of it that ends
 // at the timeout or when the permit is settled.
-func (p *Permit) Context() context.Context { return p.call.context() }
+func (p *Permit) Context() context.Context { return p.call.ctx }
 
 // Answered reports that a stream has begun well. It stops the SlowCall clock, and casts a probe's only vote; Done
 // still counts the outcome. It also ends a streak of failures, unless the last of them came after an answer: so
@@ -37,7 +39,7 @@ func (p *Permit) Context() context.Context { return p.call.context() }
 func (p *Permit) Answered() {
 	c := &p.call
 	now, r := answeredInTime, result{outcome: Success}
-	if c.timed() {
+	if c.settings.timed() {
 		if took := c.elapsed(); c.tooSlow(took) || c.tooLate(took) {
 			now, r = answeredLate, result{outcome: Failure, err: errSlow}
 		}

@@ -86,6 +86,9 @@ func (s *Settings) probeSuccesses() int       { return cmp.Or(s.ProbeSuccesses, 
 func (s *Settings) probeFailures() int        { return cmp.Or(s.ProbeFailures, 1) }
 func (s *Settings) probeLease() time.Duration { return cmp.Or(s.ProbeLease, defaultProbeLease) }
 
+// timed reports whether a call has to read the clock.
+func (s *Settings) timed() bool { return s.SlowCall|s.CallTimeout != 0 }
+
 func (s *Settings) minCalls() uint64 {
 	return uint64(cmp.Or(s.MinCalls, min(s.WindowCalls, defaultMinCalls), defaultMinCalls))
 }

@@ -1,7 +1,6 @@
 package circuitbreaker
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -58,8 +57,8 @@ type state interface {
 	getCounts() Counts
 	getType() State
 
-	// admit is the first half of execute. Its error is a refusal, or errStale.
-	admit(*Settings) (ticket, error)
+	// admit is the first half of execute. It returns a ticket or a refusal.
+	admit(*Settings) (ticket, *RejectedError)
 	// answer hears that an admitted call has begun to answer.
 	answer(ticket, result)
 	// record is the second half of execute. It returns the outcome as counted.
@@ -80,15 +79,16 @@ type state interface {
 	base() *stay
 }
 
-// errStale tells a caller that the state it asked has ended, and that it should ask the current one.
-var errStale = errors.New("circuitbreaker: stale state")
-
 // A ticket is what a state gives a call that may run, and gets back with its result.
 type ticket struct {
 	lane  *tally.Lane  // nil for a call that runs only because of DryRun
 	probe *probe.Probe // set by halfOpenState
 	slot  bool         // the call holds one of MaxConcurrent
+	plain bool         // the call holds nothing and needs no clock, so it may take the short way
 }
+
+// stale is the refusal of a state that has ended. It never reaches a caller: the call asks the current state.
+var stale = new(RejectedError)
 
 // A stay is what the three states have in common: a generation's identity and counts, and the behaviour of a
 // state that does not say otherwise.
@@ -114,17 +114,17 @@ func (s *stay) expire() bool               { return false }
 func (s *stay) onConfigure(_, _ *Settings) {}
 
 // accept counts a call that will run.
-func (s *stay) accept(t ticket) (ticket, error) {
+func (s *stay) accept(t ticket) (ticket, *RejectedError) {
 	if t.lane = s.tally.Admit(); t.lane == nil {
-		return t, errStale
+		return ticket{slot: t.slot}, stale
 	}
 	return t, nil
 }
 
 // refuse counts a refusal. In a dry run the call goes ahead all the same.
-func (s *stay) refuse(refusal *RejectedError, dryRun bool) (ticket, error) {
+func (s *stay) refuse(refusal *RejectedError, dryRun bool) (ticket, *RejectedError) {
 	if !s.tally.Reject() {
-		return ticket{}, errStale
+		return ticket{}, stale
 	}
 	if dryRun {
 		return ticket{}, nil

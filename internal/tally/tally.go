@@ -36,6 +36,14 @@ type Tally struct {
 // Admit counts a request and returns the lane to give to Succeed, or nil if t is sealed.
 func (t *Tally) Admit() *Lane { return t.arrive(true) }
 
+// TryAdmit is the common case of Admit, small enough to be inlined. If it returns nil, call Admit.
+func (t *Tally) TryAdmit() *Lane {
+	if n := t.first.requests.Load(); n < sealed && t.more.Load() == nil && t.first.requests.CompareAndSwap(n, n+1) {
+		return &t.first
+	}
+	return nil
+}
+
 // Reject counts a refusal.
 func (t *Tally) Reject() bool { return t.arrive(false) != nil }
 
@@ -45,6 +53,11 @@ func (t *Tally) Succeed(lane *Lane) bool {
 		return t.succeedLocked(lane)
 	}
 	return lane.successes.Add(1) < sealed
+}
+
+// TrySucceed is the common case of Succeed, small enough to be inlined. If it reports false, call Succeed.
+func (t *Tally) TrySucceed(lane *Lane) bool {
+	return !t.failing.Load() && t.window.Load() == nil && lane.successes.Add(1) < sealed
 }
 
 func (t *Tally) succeedLocked(lane *Lane) bool {

@@ -1,0 +1,213 @@
+package corebench
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"testing"
+	"time"
+
+	resiliency "github.com/eapache/go-resiliency/breaker"
+	"github.com/failsafe-go/failsafe-go"
+	fsbreaker "github.com/failsafe-go/failsafe-go/circuitbreaker"
+	"github.com/sony/gobreaker/v2"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+var errDown = errors.New("down")
+
+// A loop makes n calls that return result, each through a closure that captures variables, as real callers' do.
+// It returns how many of them ran.
+type loop func(n int, result error) (ran int)
+
+type contender struct {
+	name string
+	loop loop
+}
+
+func viaDo(cb *circuitbreaker.CircuitBreaker) loop {
+	return func(n int, result error) (ran int) {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		for i := range n {
+			_, _ = circuitbreaker.Do(ctx, cb, func(context.Context) (int, error) { ran++; return i, result })
+		}
+		return ran
+	}
+}
+
+func viaRun(cb *circuitbreaker.CircuitBreaker) loop {
+	return func(n int, result error) (ran int) {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		for range n {
+			_ = cb.Run(ctx, func(context.Context) error { ran++; return result })
+		}
+		return ran
+	}
+}
+
+func viaExecute(cb *circuitbreaker.CircuitBreaker) loop {
+	return func(n int, result error) (ran int) {
+		for range n {
+			_, _ = cb.Execute(func() (any, error) { ran++; return nil, result })
+		}
+		return ran
+	}
+}
+
+func viaAllow(cb *circuitbreaker.CircuitBreaker) loop {
+	return func(n int, result error) (ran int) {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		for range n {
+			if p, err := cb.Allow(ctx); err == nil {
+				ran++
+				p.Done(result)
+			}
+		}
+		return ran
+	}
+}
+
+func viaGobreaker(s gobreaker.Settings) loop {
+	cb := gobreaker.NewCircuitBreaker[int](s)
+	return func(n int, result error) (ran int) {
+		for i := range n {
+			_, _ = cb.Execute(func() (int, error) { ran++; return i, result })
+		}
+		return ran
+	}
+}
+
+func viaGobreakerTwoStep() loop {
+	cb := gobreaker.NewTwoStepCircuitBreaker[int](gobreaker.Settings{})
+	return func(n int, result error) (ran int) {
+		for range n {
+			if done, err := cb.Allow(); err == nil {
+				ran++
+				done(result)
+			}
+		}
+		return ran
+	}
+}
+
+func viaFailsafe(cb fsbreaker.CircuitBreaker[int]) loop {
+	executor := failsafe.With(cb)
+	return func(n int, result error) (ran int) {
+		for i := range n {
+			_, _ = executor.Get(func() (int, error) { ran++; return i, result })
+		}
+		return ran
+	}
+}
+
+func viaFailsafeBare(cb fsbreaker.CircuitBreaker[int]) loop {
+	return func(n int, result error) (ran int) {
+		for range n {
+			if !cb.TryAcquirePermit() {
+				continue
+			}
+			if ran++; result == nil {
+				cb.RecordSuccess()
+			} else {
+				cb.RecordFailure()
+			}
+		}
+		return ran
+	}
+}
+
+func viaResiliency(threshold int) loop {
+	cb := resiliency.New(threshold, 1, time.Hour)
+	return func(n int, result error) (ran int) {
+		for range n {
+			_ = cb.Run(func() error { ran++; return result })
+		}
+		return ran
+	}
+}
+
+func ours(s circuitbreaker.Settings) *circuitbreaker.CircuitBreaker { return circuitbreaker.MustNew(s) }
+
+// race times each contender from the given number of goroutines, and checks that all calls ran, or none.
+func race(b *testing.B, goroutines int, result error, wantRun bool, contenders []contender) {
+	for _, c := range contenders {
+		b.Run("lib="+c.name, func(b *testing.B) {
+			b.ReportAllocs()
+			var wg sync.WaitGroup
+			for g := range goroutines {
+				n := (b.N + g) / goroutines
+				wg.Go(func() {
+					if ran := c.loop(n, result); wantRun && ran != n || !wantRun && ran != 0 {
+						b.Errorf("%d of %d calls ran", ran, n)
+					}
+				})
+			}
+			wg.Wait()
+		})
+	}
+}
+
+func healthy() []contender {
+	return []contender{
+		{"Do", viaDo(ours(circuitbreaker.Settings{}))},
+		{"Run", viaRun(ours(circuitbreaker.Settings{}))},
+		{"Execute", viaExecute(ours(circuitbreaker.Settings{}))},
+		{"Allow", viaAllow(ours(circuitbreaker.Settings{}))},
+		{"gobreaker", viaGobreaker(gobreaker.Settings{})},
+		{"gobreaker-two-step", viaGobreakerTwoStep()},
+		{"failsafe", viaFailsafe(fsbreaker.NewWithDefaults[int]())},
+		{"failsafe-bare", viaFailsafeBare(fsbreaker.NewWithDefaults[int]())},
+		{"resiliency", viaResiliency(6)},
+	}
+}
+
+func BenchmarkPass(b *testing.B) { race(b, 1, nil, true, healthy()) }
+
+func BenchmarkPass8(b *testing.B) { race(b, 8, nil, true, healthy()) }
+
+func BenchmarkRefuse(b *testing.B) {
+	contenders := []contender{
+		{"Do", viaDo(ours(circuitbreaker.Settings{OpenTimeout: time.Hour}))},
+		{"gobreaker", viaGobreaker(gobreaker.Settings{Timeout: time.Hour})},
+		{"failsafe", viaFailsafe(fsbreaker.NewBuilder[int]().WithDelay(time.Hour).Build())},
+		{"failsafe-bare", viaFailsafeBare(fsbreaker.NewBuilder[int]().WithDelay(time.Hour).Build())},
+		{"resiliency", viaResiliency(6)},
+	}
+	for _, c := range contenders {
+		c.loop(6, errDown)
+	}
+	// In an open period's last second every refusal reads the clock. This one is kept there.
+	ending := ours(circuitbreaker.Settings{})
+	race(b, 1, nil, false, append(contenders, contender{"Do-last-second", func(n int, result error) (ran int) {
+		for ; n > 0; n -= 100_000 {
+			ending.Trip(time.Second)
+			ran += viaDo(ending)(min(n, 100_000), result)
+		}
+		return ran
+	}}))
+}
+
+func BenchmarkFail(b *testing.B) {
+	race(b, 1, errDown, true, []contender{
+		{"Do", viaDo(ours(circuitbreaker.Settings{ConsecutiveFailures: math.MaxInt}))},
+		{"gobreaker", viaGobreaker(gobreaker.Settings{ReadyToTrip: func(gobreaker.Counts) bool { return false }})},
+		{"resiliency", viaResiliency(math.MaxInt)},
+	})
+}
+
+func BenchmarkFailureRate(b *testing.B) {
+	hystrix := func() fsbreaker.CircuitBreaker[int] {
+		return fsbreaker.NewBuilder[int]().WithFailureRateThreshold(0.5, 20, 10*time.Second).Build()
+	}
+	race(b, 1, nil, true, []contender{
+		{"Do", viaDo(ours(circuitbreaker.Settings{FailureRate: 0.5}))},
+		{"gobreaker", viaGobreaker(gobreaker.Settings{Interval: 10 * time.Second, BucketPeriod: time.Second})},
+		{"failsafe", viaFailsafe(hystrix())},
+		{"failsafe-bare", viaFailsafeBare(hystrix())},
+	})
+}
