@@ -1,0 +1,143 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+// A Future is the result of a call that [Go] started. Any number of goroutines may wait for it, or none.
+type Future[T any] struct {
+	done  chan struct{}
+	once  sync.Once
+	value T
+	err   error
+}
+
+// Go asks cb at once and, if it admits the call, runs fn on a new goroutine. A refusal starts no goroutine, and its
+// future is already done.
+//
+// With CallTimeout the future is done by then even if fn ignores its context, with an error that matches
+// [context.DeadlineExceeded]. fn keeps its MaxConcurrent slot until it returns. A panic in fn counts as a failure,
+// is logged to the breaker's Logger or else to [slog.Default], and becomes a [*PanicError].
+//
+// cb is nil for a function that is guarded already, such as one from [Wrap].
+func Go[T any](ctx context.Context, cb *circuitbreaker.CircuitBreaker, fn func(context.Context) (T, error)) *Future[T] {
+	f := &Future[T]{done: make(chan struct{})}
+	if cb == nil {
+		go f.run(ctx, job{}, fn)
+		return f
+	}
+	permit, err := cb.Allow(ctx)
+	if err != nil {
+		f.fail(err)
+		return f
+	}
+	s := cb.Settings()
+	j := job{permit: permit, name: s.Name, logger: s.Logger}
+	if limit := s.CallTimeout; limit > 0 && !s.DryRun {
+		j.timer = time.AfterFunc(limit, func() {
+			f.fail(fmt.Errorf("guard: no result within %v: %w", limit, context.DeadlineExceeded))
+		})
+	}
+	go f.run(permit.Context(), j, fn)
+	return f
+}
+
+// Done returns a channel that is closed once [Future.Wait] would not block.
+func (f *Future[T]) Done() <-chan struct{} { return f.done }
+
+// Wait returns the call's result, or ctx's error if ctx ends before there is one. That gives up only this wait:
+// the call runs under the context that was given to [Go].
+func (f *Future[T]) Wait(ctx context.Context) (value T, err error) {
+	select {
+	case <-f.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-f.done:
+		return f.value, f.err
+	default:
+		return value, ctx.Err()
+	}
+}
+
+func (f *Future[T]) run(ctx context.Context, j job, fn func(context.Context) (T, error)) {
+	var (
+		value T
+		err   error
+		crash *PanicError
+	)
+	// The call is counted before anyone sees its result, and the result is set even if a hook ends the goroutine.
+	defer func() { f.resolve(value, err) }()
+	defer func() { j.settle(err, crash) }()
+
+	returned := false
+	defer func() {
+		if !returned {
+			crash = &PanicError{Value: recover(), Stack: debug.Stack()}
+			err = crash
+			j.log(crash)
+		}
+	}()
+	value, err = fn(ctx)
+	returned = true
+}
+
+func (f *Future[T]) resolve(value T, err error) {
+	f.once.Do(func() {
+		f.value, f.err = value, err
+		close(f.done)
+	})
+}
+
+func (f *Future[T]) fail(err error) {
+	var zero T
+	f.resolve(zero, err)
+}
+
+// A job is what a future's goroutine holds of its breaker. It is zero if there is none.
+type job struct {
+	permit *circuitbreaker.Permit
+	timer  *time.Timer // nil without CallTimeout
+	name   string
+	logger *slog.Logger
+}
+
+func (j job) settle(err error, crash *PanicError) {
+	if j.timer != nil {
+		defer j.timer.Stop() // last, so that a subscriber that blocks cannot hold a waiter past CallTimeout
+	}
+	switch {
+	case j.permit == nil:
+	case crash != nil:
+		j.permit.Fail(crash)
+	default:
+		j.permit.Done(blame(err))
+	}
+}
+
+func (j job) log(crash *PanicError) {
+	defer func() { _ = recover() }() // a handler that panics too leaves nowhere to report to
+	cmp.Or(j.logger, slog.Default()).Error("guarded call panicked",
+		"breaker", j.name, "panic", crash.Value, "stack", string(crash.Stack))
+}
+
+// A PanicError is the error of a function that panicked, or called [runtime.Goexit], on a goroutine of this package.
+type PanicError struct {
+	Value any    // as given to panic; nil for Goexit
+	Stack []byte // of the goroutine, at that moment. It is left out of the message, which may reach end users
+}
+
+func (e *PanicError) Error() string {
+	if e.Value == nil {
+		return "guard: the call ended its goroutine"
+	}
+	return fmt.Sprintf("guard: the call panicked: %v", e.Value)
+}
