@@ -1,0 +1,70 @@
+package breakerhttp
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+// Middleware returns a wrapper that runs a handler through cb. A request that cb refuses gets 503 with
+// Retry-After, and does not reach the handler.
+//
+// A call lasts until the handler returns. It is a failure if the handler panics, or answers 5xx but 501, which cb
+// hears of as a [*StatusError]. A 429 is no failure here: it is about one client, and cb speaks for all. A request
+// whose client leaves before the answer is ignored, and so is the refusal of an inner Middleware or
+// [ProxyErrorHandler]. A handler that returns after CallTimeout without an answer gets 504 sent for it.
+//
+// Middleware panics if cb is nil.
+func Middleware(cb *circuitbreaker.CircuitBreaker) func(http.Handler) http.Handler {
+	if cb == nil {
+		panic("breakerhttp: Middleware needs a breaker, and got nil")
+	}
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { serve(cb, next, w, r) })
+	}
+}
+
+func serve(cb *circuitbreaker.CircuitBreaker, next http.Handler, w http.ResponseWriter, r *http.Request) {
+	permit, err := cb.Allow(r.Context())
+	if err != nil {
+		writeError(w, err)
+		return
+	}
+	if ctx := permit.Context(); hasEarlierDeadline(ctx, r.Context()) {
+		r = r.WithContext(ctx)
+	}
+	rec := &recorder{ResponseWriter: w, permit: permit}
+	returned := false
+	defer func() {
+		if !returned {
+			crashed(rec, recover())
+		}
+	}()
+	next.ServeHTTP(rec, r)
+	returned = true
+
+	if !rec.committed {
+		rec.err = permit.Context().Err()
+		if rec.err == context.DeadlineExceeded { //nolint:errorlint // a context returns it bare
+			writeError(w, rec.err) // or net/http would send an empty 200
+		}
+	}
+	rec.settle()
+}
+
+// crashed settles the call of a handler that panicked with v, or ended its goroutine, and lets that travel on.
+func crashed(rec *recorder, v any) {
+	switch {
+	case v == nil:
+		rec.permit.Fail(nil)
+		return
+	case v == http.ErrAbortHandler && rec.clientGone(): //nolint:errorlint // net/http compares it so too
+		// A reverse proxy aborts whichever side broke off.
+		rec.settle()
+	default:
+		rec.permit.Fail(fmt.Errorf("handler panicked: %v", v))
+	}
+	panic(v)
+}

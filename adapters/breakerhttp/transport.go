@@ -1,0 +1,117 @@
+package breakerhttp
+
+import (
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+// Transport is an [http.RoundTripper] that sends each request through the breaker of its upstream. The zero value
+// is ready to use. It is safe for concurrent use; do not copy it or change its fields once it is in use.
+//
+// The caller gets Base's response or error, so a 503 is a response with a nil error. A request that the breaker
+// refuses is not sent, and its error is a [*circuitbreaker.RejectedError].
+//
+// A call lasts until its response body ends or is closed, and so do CallTimeout and a MaxConcurrent slot. It is a
+// failure if Base returns an error, if IsFailure says so, or if the body breaks off. A body that is closed early
+// is a success. A request that is cancelled, is malformed, or cannot read its own body is ignored.
+type Transport struct {
+	// Base sends the requests. Default: [http.DefaultTransport].
+	Base http.RoundTripper
+	// Breakers holds the breakers and their settings. Default: a private group with default settings.
+	Breakers *circuitbreaker.Group
+	// Key chooses a request's breaker in Breakers. Default: the URL's scheme, host and port, in lower case and
+	// without a default port, such as "https://api.example" or "http://10.0.0.7:8080".
+	Key func(*http.Request) string
+	// IsFailure judges a response by its status and headers, and must leave its body alone. The breaker hears of
+	// such a failure as a [*StatusError]. Default: 429, and 5xx but 501.
+	IsFailure func(*http.Response) bool
+
+	makePrivate sync.Once
+	private     *circuitbreaker.Group
+	unfinished  watchlist
+}
+
+// RoundTrip implements [http.RoundTripper].
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	permit, err := t.breaker(req).Allow(req.Context())
+	if err != nil {
+		if req.Body != nil {
+			req.Body.Close()
+		}
+		return nil, err
+	}
+	x, out := newExchange(permit, req)
+	returned := false
+	defer func() {
+		if !returned {
+			x.crash()
+		}
+	}()
+	resp, err := t.base().RoundTrip(out)
+	if err != nil || resp == nil {
+		x.unanswered(err)
+	} else {
+		if resp.Request == out {
+			resp.Request = req
+		}
+		x.body = resp.Body
+		x.answered(resp, req.Method, t.isFailure(resp), &t.unfinished)
+	}
+	returned = true
+	return resp, err
+}
+
+// CloseIdleConnections passes the call on to Base, as [http.Client.CloseIdleConnections] expects.
+func (t *Transport) CloseIdleConnections() {
+	(&http.Client{Transport: t.base()}).CloseIdleConnections()
+}
+
+func (t *Transport) base() http.RoundTripper {
+	if t.Base == nil {
+		return http.DefaultTransport
+	}
+	return t.Base
+}
+
+func (t *Transport) group() *circuitbreaker.Group {
+	if t.Breakers != nil {
+		return t.Breakers
+	}
+	t.makePrivate.Do(func() {
+		t.private, _ = circuitbreaker.NewGroup(circuitbreaker.Settings{}, 0) // zero settings are valid
+	})
+	return t.private
+}
+
+func (t *Transport) breaker(req *http.Request) *circuitbreaker.CircuitBreaker {
+	if t.Key != nil {
+		return t.group().Get(t.Key(req))
+	}
+	if req.URL == nil {
+		return t.group().Get("") // Base will say what is wrong
+	}
+	scheme := strings.ToLower(req.URL.Scheme)
+	// Joined here, a short key stays on the stack.
+	return t.group().Get(scheme + "://" + canonicalHost(scheme, req.URL.Host))
+}
+
+// canonicalHost spells alike the hosts that net/http dials alike.
+func canonicalHost(scheme, host string) string {
+	switch scheme {
+	case "http":
+		host = strings.TrimSuffix(host, ":80")
+	case "https":
+		host = strings.TrimSuffix(host, ":443")
+	}
+	return strings.ToLower(strings.TrimSuffix(host, ":"))
+}
+
+func (t *Transport) isFailure(resp *http.Response) bool {
+	if t.IsFailure != nil {
+		return t.IsFailure(resp)
+	}
+	return resp.StatusCode == http.StatusTooManyRequests || isServerFault(resp.StatusCode)
+}
