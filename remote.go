@@ -12,11 +12,25 @@ func init() {
 	hook.GroupOf = func(g any) hook.Group { return remoteGroup{g.(*Group)} }
 }
 
+// causes leaves out the passive reasons, which the fleet must not publish.
+var causes = map[Reason]hook.Cause{
+	ReasonTripped:     hook.Results,
+	ReasonProbeFailed: hook.Results,
+	ReasonRecovered:   hook.Results,
+	ReasonManual:      hook.Manual,
+}
+
 // shareChange runs under the breaker's lock. was is the state before the change.
 func (cb *CircuitBreaker) shareChange(was state) {
-	if o := cb.observer.Load(); o != nil {
-		(*o).Changed(positionOf(cb.state()), cb.state() != was)
+	o := cb.observer.Load()
+	if o == nil {
+		return
 	}
+	p, cause := cb.position(), causes[cb.state().base().reason]
+	if cb.state() == was { // Trip has lengthened the period
+		p.At, cause = time.Now(), hook.Manual
+	}
+	(*o).Changed(p, cause)
 }
 
 func (cb *CircuitBreaker) shareFailure() {
@@ -42,21 +56,56 @@ func (g *Group) shareEvicted(cb *CircuitBreaker) {
 	}
 }
 
-func positionOf(s state) hook.Position {
+// position runs under the breaker's lock.
+func (cb *CircuitBreaker) position() hook.Position {
+	s, o := cb.state(), &cb.outage
 	b := s.base()
-	return hook.Position{Generation: b.number, State: int(s.getType()), Reason: string(b.reason), Forced: b.forced, RetryAt: s.getRetryAt()}
+	return hook.Position{
+		Generation: b.number, Down: isDown(s), Forced: b.forced, At: b.start, RetryAt: s.getRetryAt(),
+		Outage:    hook.Outage{Began: o.Began, Periods: o.Periods, Refused: cb.totals.Rejected - o.RefusedAtBegin},
+		Successes: cb.totals.Successes, Rejected: cb.totals.Rejected,
+	}
 }
+
+func isDown(s state) bool { return s.getType() != StateClosed }
 
 // remote is a breaker as package fleet handles it.
 type remote struct{ cb *CircuitBreaker }
 
-func (r remote) Attach(o hook.Observer) bool { return r.cb.observer.CompareAndSwap(nil, &o) }
-func (r remote) Detach()                     { r.cb.observer.Store(nil) }
-
-func (r remote) Position() hook.Position {
+func (r remote) Attach(o hook.Observer) bool {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
-	return positionOf(r.cb.state())
+	if !r.cb.observer.CompareAndSwap(nil, &o) {
+		return false
+	}
+	// Only a force or an open period is news: having been reset before joining must not lift the fleet's force.
+	p, cause := r.cb.position(), hook.Passive
+	if p.Forced {
+		cause = hook.Manual
+	} else if p.Down {
+		cause = causes[r.cb.state().base().reason]
+	}
+	o.Changed(p, cause)
+	return true
+}
+
+func (r remote) Detach() { r.cb.observer.Store(nil) }
+
+func (r remote) Terms() hook.Terms {
+	s := r.cb.settings.Load()
+	return hook.Terms{DryRun: s.DryRun, ProbeLease: s.probeLease()}
+}
+
+func (r remote) Counts() hook.Counts {
+	r.cb.mu.Lock()
+	defer r.cb.mu.Unlock()
+	s := r.cb.state()
+	c := s.getCounts()
+	total := r.cb.totals.plus(c)
+	return hook.Counts{
+		Successes: total.Successes, Rejected: total.Rejected,
+		Generation: s.base().number, Failures: c.Failures, Streak: c.ConsecutiveFailures, InFlight: c.InFlight(),
+	}
 }
 
 func (r remote) Open(generation uint64, until time.Time) bool {
@@ -67,7 +116,13 @@ func (r remote) Lengthen(generation uint64, until time.Time) bool {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
 	s := r.cb.state()
-	return s.base().number == generation && s.lengthen(until)
+	if s.base().number != generation || !s.lengthen(until) {
+		return false
+	}
+	if o := r.cb.observer.Load(); o != nil {
+		(*o).Changed(r.cb.position(), hook.Passive)
+	}
+	return true
 }
 
 func (r remote) Recover(generation uint64) bool {
@@ -75,20 +130,50 @@ func (r remote) Recover(generation uint64) bool {
 }
 
 func (r remote) Reset(generation uint64) bool { return r.move(generation, reset(ReasonRemote)) }
+
 func (r remote) ForceOpen(generation uint64) bool {
 	return r.move(generation, forcedOpen(ReasonRemote))
 }
+
 func (r remote) ForceClosed(generation uint64) bool {
 	return r.move(generation, forcedClosed(ReasonRemote))
 }
 
-func (r remote) EditStreak(generation uint64, edit func(streak, successes uint64) uint64) bool {
-	b := r.cb.state().base()
-	if b.number != generation {
-		return false
+func (r remote) JoinOutage(shared hook.Outage, over time.Time) {
+	r.cb.mu.Lock()
+	defer r.cb.mu.Unlock()
+	o, refused := &r.cb.outage, r.cb.totals.Rejected
+	if !isDown(r.cb.state()) {
+		// As if it had just recovered, from a period as long as the time that the outage has left.
+		now, trips := time.Now(), o.Trips
+		o.Open(now, refused)
+		o.Close(now, refused)
+		o.WasOpen(over.Sub(now))
+		o.Trips = trips
 	}
-	b.tally.EditStreak(func(c tally.Counts) uint64 { return edit(c.ConsecutiveFailures, c.Successes) })
-	return true
+	// RefusedAtBegin may wrap around; only its distance from the total is ever read.
+	o.Began, o.Periods, o.RefusedAtBegin = shared.Began, shared.Periods, refused-shared.Refused
+}
+
+func (r remote) SetStreak(seen hook.Counts, streak uint64) {
+	r.cb.mu.Lock()
+	defer r.cb.mu.Unlock()
+	b, earlier := r.cb.state().base(), r.cb.totals.Successes
+	if b.number != seen.Generation {
+		return
+	}
+	b.tally.EditStreak(func(c tally.Counts) uint64 {
+		if c.Failures != seen.Failures || earlier+c.Successes != seen.Successes {
+			return c.ConsecutiveFailures
+		}
+		return streak
+	})
+}
+
+func (r remote) JudgeStreak(generation, streak uint64) {
+	if limit := r.cb.settings.Load().streakLimit(); limit > 0 && streak >= limit {
+		r.move(generation, openFor(ReasonTripped, 0))
+	}
 }
 
 // move delivers aside, or one blocked subscriber would stall the sharing of every breaker in the process.
@@ -103,8 +188,6 @@ func (r remote) move(generation uint64, to state) bool {
 
 // remoteGroup is a group as package fleet handles it.
 type remoteGroup struct{ g *Group }
-
-func (r remoteGroup) Name() string { return r.g.settings.Name }
 
 func (r remoteGroup) Attach(o hook.GroupObserver) (attached bool) {
 	r.g.members.Locked(func() {

@@ -1,0 +1,202 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+var (
+	// ErrUnknown is found by errors.Is in the error about a name that has no record.
+	ErrUnknown = errors.New("the store has no breaker of that name")
+	// ErrForced is found by errors.Is in the error of [Admin.Trip] on a forced breaker.
+	ErrForced = errors.New("it is forced, and must be reset first")
+)
+
+// A Status is a stored breaker at one moment. Its times are on the store's clock.
+type Status struct {
+	Name string
+	// Err is set if the record cannot be read. The fields below are then zero.
+	Err error
+
+	State  circuitbreaker.State // half-open once the open period is over
+	Forced bool
+	Manual bool      // it was set by Trip, a force or Reset, and not by calls
+	Since  time.Time // of the last trip, recovery, force or reset; zero if there has been none
+	By     string    // the process that did it, as host:pid:random
+
+	RetryAt time.Time     // the end of the open period; zero if none is running
+	Left    time.Duration // until RetryAt
+	Prober  string        // the process whose probe is in flight, if any
+
+	Failures    uint64 // in a row, across processes; one that is older than the default StreakExpiry counts as 0
+	LastFailure time.Time
+}
+
+// An Admin reads and sets stored breakers, for an operator's tool. Unlike a [Fleet], it waits for the store, for as
+// long as its context allows, and returns its faults. It has no goroutine and is safe for concurrent use.
+//
+// The methods that set a breaker return its new status. They replace a damaged record, and fail with [ErrUnknown]
+// or [ErrNewerFormat].
+type Admin struct {
+	store Store
+	id    string
+}
+
+// NewAdmin returns an Admin for store.
+func NewAdmin(store Store) *Admin { return &Admin{store: store, id: newID()} }
+
+// Get returns name's status, or an error such as [ErrUnknown], [ErrDamaged] or [ErrNewerFormat].
+func (a *Admin) Get(ctx context.Context, name string) (Status, error) {
+	v, err := a.load(ctx, name)
+	if err != nil {
+		return Status{}, err
+	}
+	s := v.status()
+	return s, s.Err
+}
+
+// List returns every stored breaker, sorted by name.
+func (a *Admin) List(ctx context.Context) ([]Status, error) {
+	names, err := a.store.List(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("fleet: listing: %w", err)
+	}
+	statuses, err := a.statuses(ctx, names)
+	return slices.DeleteFunc(statuses, func(s Status) bool { return errors.Is(s.Err, ErrUnknown) }), err
+}
+
+// Create stores a closed breaker under name unless there is one, so that it can be set before any process has
+// listed it.
+func (a *Admin) Create(ctx context.Context, name string) (Status, error) {
+	return a.update(ctx, name, func(r record, _ view) (record, error) { return r, nil })
+}
+
+// Trip opens the breaker for d, after which it recovers as usual. It never shortens an open period, and fails with
+// [ErrForced] on a forced breaker.
+func (a *Admin) Trip(ctx context.Context, name string, d time.Duration) (Status, error) {
+	if d <= 0 {
+		return Status{}, about(name, fmt.Errorf("the duration of a trip is %v: it must be positive", d))
+	}
+	return a.decide(ctx, name, tripped, d)
+}
+
+// ForceOpen makes every process refuse every call, until Reset or ForceClosed.
+func (a *Admin) ForceOpen(ctx context.Context, name string) (Status, error) {
+	return a.decide(ctx, name, forcedOpen, 0)
+}
+
+// ForceClosed keeps every process from tripping, until Reset or ForceOpen.
+func (a *Admin) ForceClosed(ctx context.Context, name string) (Status, error) {
+	return a.decide(ctx, name, forcedClosed, 0)
+}
+
+// Reset closes the breaker, lifts any force, and forgets the outage and the streak of failures.
+func (a *Admin) Reset(ctx context.Context, name string) (Status, error) {
+	return a.decide(ctx, name, reset, 0)
+}
+
+func (a *Admin) decide(ctx context.Context, name string, d decision, period time.Duration) (Status, error) {
+	return a.update(ctx, name, func(r record, v view) (record, error) {
+		if len(v.Data) == 0 {
+			return r, ErrUnknown
+		}
+		if r.rule().forced && !rules[d].command {
+			return r, ErrForced
+		}
+		return r.merge(&proposal{decision: d, manual: true, at: v.local, until: v.local.Add(period)}, a.id, true, v.clock), nil
+	})
+}
+
+func (a *Admin) update(ctx context.Context, name string, change func(record, view) (record, error)) (Status, error) {
+	for {
+		v, err := a.load(ctx, name)
+		if err != nil {
+			return Status{}, err
+		}
+		was, err := v.record()
+		if err != nil && !errors.Is(err, ErrDamaged) {
+			return Status{}, about(name, err)
+		}
+		sound := err == nil && len(v.Data) > 0
+		next, err := change(was, v)
+		if err != nil {
+			return Status{}, about(name, err)
+		}
+		if !sound || next.stamp != was.stamp {
+			// A hint that fails leaves the change to the processes' polls.
+			if _, err = v.write(ctx, a.store, &next, defaultRetention, true); isConflict(err) && ctx.Err() == nil {
+				continue
+			} else if err != nil {
+				return Status{}, err
+			}
+		}
+		return v.status(), nil
+	}
+}
+
+func (a *Admin) load(ctx context.Context, name string) (view, error) {
+	if err := checkName(name); err != nil {
+		return view{}, err
+	}
+	views, err := load(ctx, a.store, name)
+	if err != nil {
+		return view{}, err
+	}
+	return views[0], nil
+}
+
+// statuses sorts names.
+func (a *Admin) statuses(ctx context.Context, names []string) (statuses []Status, err error) {
+	slices.Sort(names)
+	for chunk := range slices.Chunk(slices.Compact(names), MaxLoad) {
+		views, err := load(ctx, a.store, chunk...)
+		if err != nil {
+			return nil, err
+		}
+		for _, v := range views {
+			statuses = append(statuses, v.status())
+		}
+	}
+	return statuses, nil
+}
+
+func (v view) record() (record, error) {
+	if v.Err != nil {
+		return blank, v.Err
+	}
+	return decode(v.Data)
+}
+
+// storedStates is keyed by whether the breaker is down, and whether it refuses every call.
+var storedStates = map[[2]bool]circuitbreaker.State{
+	{true, true}:  circuitbreaker.StateOpen,
+	{true, false}: circuitbreaker.StateHalfOpen,
+}
+
+func (v view) status() Status {
+	r, err := v.record()
+	if err == nil && len(v.Data) == 0 {
+		err = ErrUnknown
+	}
+	if err != nil {
+		return Status{Name: v.name, Err: about(v.name, err)}
+	}
+	rule, left := r.rule(), r.left(v.store)
+	s := Status{
+		Name: v.name, State: storedStates[[2]bool{rule.down, rule.forced || left > 0}], Forced: rule.forced,
+		Manual: r.Manual, Since: r.Since, By: r.By, Left: left,
+		Failures: r.Streak.count(v.store, defaultStreakExpiry), LastFailure: r.Streak.Last,
+	}
+	if left > 0 {
+		s.RetryAt = r.Until
+	}
+	if r.Lease.Probing && r.Lease.held(v.store) {
+		s.Prober = r.Lease.Holder
+	}
+	return s
+}

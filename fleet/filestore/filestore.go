@@ -1,0 +1,149 @@
+// Package filestore keeps a fleet's records in a folder, for processes on one host.
+//
+// Each record is one file, named by the hash of its name and replaced atomically, so readers take no lock and a
+// writer that is killed leaves the old record or the new. The folder must be on a local file system.
+package filestore
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/circuitbreaker/circuitbreaker/fleet"
+)
+
+// The umask and the folder's own mode decide who else may take part.
+const (
+	folderMode = 0o777
+	fileMode   = 0o666
+)
+
+// lockRetry is how often a writer tries a lock that is taken.
+const lockRetry = 2 * time.Millisecond
+
+// A Store is a [fleet.Store] in a folder. It holds no file open, and needs no closing.
+type Store struct{ dir string }
+
+var _ fleet.Store = (*Store)(nil)
+
+// New returns a store in dir, which it creates if need be.
+func New(dir string) (*Store, error) {
+	if dir == "" {
+		return nil, errors.New("filestore: the folder's path is empty")
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	s := &Store{dir: dir}
+	root, err := s.open()
+	if err != nil {
+		return nil, wrap(err)
+	}
+	defer root.Close()
+	// Made now, the journal belongs to the program's user even if an operator's command is the first to write.
+	// A user who may only read can do without it.
+	_ = appendTo(root, journal, nil)
+	return s, nil
+}
+
+// open is called for each operation, since the folder may have been removed. On Windows, only files opened through
+// a Root can be replaced while they are being read.
+func (s *Store) open() (*os.Root, error) {
+	if err := os.MkdirAll(s.dir, folderMode); err != nil {
+		return nil, err
+	}
+	return os.OpenRoot(s.dir)
+}
+
+// Load implements [fleet.Store].
+func (s *Store) Load(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
+	root, err := s.open()
+	if err != nil {
+		return nil, time.Time{}, wrap(err)
+	}
+	defer root.Close()
+	entries := make([]fleet.Entry, len(names))
+	for i, name := range names {
+		f, err := readFile(root, fileOf(name))
+		entries[i] = fleet.Entry{Data: f.live(), Err: wrap(err)}
+	}
+	return entries, time.Now().Round(0), wrap(ctx.Err())
+}
+
+// Swap implements [fleet.Store].
+func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, error) {
+	root, err := s.open()
+	if err != nil {
+		return false, wrap(err)
+	}
+	defer root.Close()
+
+	// Lock files can never be removed safely, so there are just 16. A Flock does not exclude the goroutines that
+	// share it, so each write has its own.
+	path := fileOf(name)
+	stripe := path[:1]
+	lock := flock.New(filepath.Join(s.dir, stripe+lockSuffix), flock.SetPermissions(fileMode))
+	if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
+		return false, fmt.Errorf("filestore: locking %s: %w", lock.Path(), err)
+	}
+	defer lock.Close()
+
+	was, err := readFile(root, path)
+	if err != nil {
+		return false, wrap(err)
+	}
+	if held := was.live(); !bytes.Equal(held, w.Old) {
+		return bytes.Equal(held, w.New), nil
+	}
+	next := file{name: name, data: w.New}
+	if w.TTL > 0 {
+		next.expires = time.Now().Add(w.TTL)
+	}
+	// Only a decision is worth waiting for the disk.
+	if err := next.write(root, stripe+tempSuffix, path, w.Hint); err != nil {
+		return false, wrap(err)
+	}
+	if w.Hint {
+		err = announce(root, name)
+	}
+	tidy(ctx, root, stripe)
+	return true, wrap(err)
+}
+
+// List implements [fleet.Store].
+func (s *Store) List(ctx context.Context) ([]string, error) {
+	root, err := s.open()
+	if err != nil {
+		return nil, wrap(err)
+	}
+	defer root.Close()
+	var names []string
+	err = eachFile(ctx, root, "", func(path string, f file) {
+		if len(f.live()) > 0 && fileOf(f.name) == path {
+			names = append(names, f.name)
+		}
+	})
+	return names, wrap(err)
+}
+
+// fileOf hashes, so that any name is safe on any file system, whether or not that tells capitals apart.
+func fileOf(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return hex.EncodeToString(sum[:]) + recordSuffix
+}
+
+func wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("filestore: %w", err)
+}

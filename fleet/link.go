@@ -1,0 +1,116 @@
+package fleet
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/hook"
+)
+
+// suspicion is how soon after the fleet's recovery a second trip points at the process, and not the upstream.
+const suspicion = time.Minute
+
+// A link joins one breaker to its record. The breaker's side of it, in this file and in MayProbe, only takes notes
+// and asks for a visit; a visit does the talking.
+//
+// Locks are taken in this order: the group's, the breaker's, the link's, the agenda's.
+type link struct {
+	fleet   *Fleet
+	name    string
+	breaker hook.Breaker
+	group   *sharedGroup // nil for a breaker that was shared on its own
+	booking booking
+
+	// eager is set while a failure is worth a visit of its own. A poll sets it if nothing has succeeded of late.
+	eager atomic.Bool
+
+	mu sync.Mutex
+	notes
+	turn  turn
+	timer *time.Timer
+
+	// These belong to the visit under way.
+	known     record // the decision that the breaker has taken up
+	joined    bool   // known has been set
+	data      []byte // the bytes last decoded, and what came of them
+	decoded   record
+	decodeErr error
+	run       run
+}
+
+// notes are what the breaker has told its link.
+type notes struct {
+	position hook.Position
+	// Of the decisions that are not yet stored, only the last command and the last one after it still matter.
+	command, latest *proposal
+
+	rejectedBefore uint64 // refusals before the breaker last opened
+
+	// failed says that this process has opened the breaker by its own failures, and suspect that another has closed
+	// it since. Both last until a success here.
+	failed, suspect bool
+	successes       uint64 // when it failed
+}
+
+// Changed implements [hook.Observer].
+func (l *link) Changed(p hook.Position, cause hook.Cause) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	was := l.position
+	l.position = p
+	if !was.Down {
+		l.rejectedBefore = p.Rejected
+	}
+	succeeded := p.Successes != l.successes || !p.Down && cause == hook.Results // a stream may not have ended yet
+	if succeeded || !was.Down && p.At.Sub(was.At) >= suspicion {
+		l.failed, l.suspect = false, false
+	}
+	if halfOpen(p) {
+		l.visitIn(2 * deference)
+	} else {
+		l.turn = turn{needed: l.turn.needed, round: l.turn.round + 1}
+	}
+	if cause != hook.Passive && !l.breaker.Terms().DryRun {
+		l.propose(p, cause)
+	}
+}
+
+func (l *link) propose(p hook.Position, cause hook.Cause) {
+	next := &proposal{decision: decisionOf(p, cause), manual: cause == hook.Manual, at: p.At, until: p.RetryAt, outage: p.Outage}
+	if p.Down && cause == hook.Results {
+		next.repeat, next.private = l.failed, l.suspect
+		l.failed, l.successes = true, p.Successes
+	}
+	if l.latest = next; rules[next.decision].command {
+		l.command, l.latest = next, nil
+	}
+	l.fleet.agenda.add(l, 0)
+}
+
+// Failed implements [hook.Observer].
+func (l *link) Failed() {
+	if l.eager.Load() && l.eager.Swap(false) {
+		l.fleet.agenda.add(l, 0)
+	}
+}
+
+func (l *link) read() notes {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.notes
+}
+
+// visitIn replaces any visit that was put off before. The caller holds l.mu.
+func (l *link) visitIn(d time.Duration) {
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	if d <= 0 {
+		l.fleet.agenda.add(l, 0)
+		return
+	}
+	l.timer = time.AfterFunc(d, func() { l.fleet.agenda.add(l, 0) })
+}
+
+func halfOpen(p hook.Position) bool { return p.Down && !p.Forced && p.RetryAt.IsZero() }

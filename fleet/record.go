@@ -1,0 +1,150 @@
+package fleet
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// format is the version of the record format. It changes only for records that this code would misread.
+const format = 1
+
+var (
+	// ErrDamaged is found by errors.Is in the error about a record that cannot be read. The next write replaces it.
+	ErrDamaged = errors.New("damaged record")
+	// ErrNewerFormat is found by errors.Is in the error about a record from a later release. It is never replaced.
+	ErrNewerFormat = errors.New("record in a newer format")
+)
+
+// A record is what the fleet stores under a name. docs/fleet-protocol.md describes the fields. All times are on
+// the store's clock.
+type record struct {
+	Format int `json:"format"`
+
+	Decision decision `json:"decision"`
+	stamp
+	Commanded int64     `json:"commanded,omitzero"`
+	Since     time.Time `json:"since,omitzero"`
+	Until     time.Time `json:"until,omitzero"`
+	PeriodMS  int64     `json:"period_ms,omitzero"`
+	Manual    bool      `json:"manual,omitzero"`
+	Repeat    bool      `json:"repeat,omitzero"`
+
+	Outage  outage    `json:"outage,omitzero"`
+	Lease   lease     `json:"lease,omitzero"`
+	Streak  streak    `json:"streak,omitzero"`
+	Updated time.Time `json:"updated"`
+}
+
+// A stamp identifies a decision. Version is its time in microseconds, or one more than that of the decision before
+// if that is later, so it still grows after the store has lost the record.
+type stamp struct {
+	Version int64  `json:"version,omitzero"`
+	By      string `json:"by,omitzero"`
+}
+
+type outage struct {
+	Began   time.Time `json:"began"`
+	Periods int32     `json:"periods"`
+	Refused uint64    `json:"refused"`
+}
+
+type lease struct {
+	Holder  string    `json:"holder"`
+	Since   time.Time `json:"since"`
+	Until   time.Time `json:"until"`
+	Probing bool      `json:"probing,omitzero"`
+	Turns   uint32    `json:"turns"`
+}
+
+type streak struct {
+	Failures uint32    `json:"failures"`
+	Last     time.Time `json:"last"`
+}
+
+// blank stands for no record.
+var blank = record{Format: format, Decision: undecided}
+
+// The largest numbers in a sound record. They leave room to add to them.
+const (
+	maxVersion  = 1 << 62
+	maxPeriodMS = int64(1<<63-1) / int64(time.Millisecond)
+	maxCount    = 1 << 30
+	maxIDSize   = 200
+)
+
+// decode returns blank for no data, and with any error.
+func decode(data []byte) (record, error) {
+	if len(data) == 0 {
+		return blank, nil
+	}
+	if len(data) > MaxRecordSize {
+		return blank, fmt.Errorf("%w: larger than %d bytes", ErrDamaged, MaxRecordSize)
+	}
+	var r record
+	err := json.Unmarshal(data, &r)
+	if err != nil {
+		// A later format may use a field in a way that stops the decoder short of the version.
+		var header struct{ Format int }
+		_ = json.Unmarshal(data, &header)
+		r.Format = header.Format
+	}
+	if r.Format > format {
+		return blank, fmt.Errorf("%w: %d, and this release reads %d", ErrNewerFormat, r.Format, format)
+	}
+	if err == nil {
+		err = r.check()
+	}
+	if err != nil {
+		return blank, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return r, nil
+}
+
+func (r record) check() error {
+	_, known := rules[r.Decision]
+	switch {
+	case r.Format != format:
+		return errors.New("no format version")
+	case !known:
+		return fmt.Errorf("unknown decision %.40q", r.Decision)
+	case r.Commanded < 0 || r.Version < 0 || max(r.Commanded, r.Version) > maxVersion,
+		r.PeriodMS < 0 || r.PeriodMS > maxPeriodMS,
+		r.Outage.Periods < 0 || r.Outage.Periods > maxCount || r.Streak.Failures > maxCount:
+		return errors.New("a number is out of range")
+	case max(len(r.By), len(r.Lease.Holder)) > maxIDSize:
+		return errors.New("a process's name is too long")
+	}
+	return nil
+}
+
+func (r record) rule() rule { return rules[r.Decision] }
+
+func (r record) period() time.Duration { return time.Duration(r.PeriodMS) * time.Millisecond }
+
+// left returns what remains of the open period. The cap is for a store whose clock has gone back.
+func (r record) left(now time.Time) time.Duration {
+	return max(min(r.Until.Sub(now), r.period()), 0)
+}
+
+// ttl keeps a record for retention after its open period, and a forced one for ever.
+func (r record) ttl(now time.Time, retention time.Duration) time.Duration {
+	if r.rule().forced {
+		return 0
+	}
+	left := r.left(now)
+	return max(left, left+retention) // the sum may overflow
+}
+
+// held is false for a lease from the future too, which a store whose clock has gone back would keep for too long.
+func (l lease) held(now time.Time) bool {
+	return now.Before(l.Until) && l.Since.Sub(now) < patience
+}
+
+func (s streak) count(now time.Time, expiry time.Duration) uint64 {
+	if now.Sub(s.Last) >= expiry {
+		return 0
+	}
+	return uint64(s.Failures)
+}

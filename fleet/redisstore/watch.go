@@ -1,0 +1,63 @@
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// silence is how long a subscription may hear nothing before it is pinged, and then before it is given up.
+const silence = 10 * time.Second
+
+// Watch implements [fleet.Store]. It takes one connection, outside the client's pool.
+func (s *Store) Watch(ctx context.Context, changed func(name string)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	sub := s.client.Subscribe(ctx)
+	context.AfterFunc(ctx, func() { _ = sub.Close() }) // only Close interrupts a read
+
+	// The client's own channel of messages would hide both a lost connection and a silent one. Connecting to a
+	// frozen server cannot be interrupted at all, so the reading is done aside.
+	hints, failed := make(chan string), make(chan error, 1)
+	go func() {
+		failed <- s.receive(ctx, sub, func(name string) {
+			select {
+			case hints <- name:
+			case <-ctx.Done():
+			}
+		})
+	}()
+	for {
+		select {
+		case name := <-hints:
+			changed(name)
+		case err := <-failed:
+			return cmp.Or(ctx.Err(), fmt.Errorf("redisstore: SUBSCRIBE: %w", err))
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *Store) receive(ctx context.Context, sub *redis.PubSub, changed func(name string)) error {
+	err := sub.Subscribe(ctx, s.channel)
+	for pinged := false; err == nil; {
+		var message any
+		message, err = sub.ReceiveTimeout(ctx, silence)
+		if pinged = !pinged && errors.Is(err, os.ErrDeadlineExceeded); pinged {
+			err = sub.Ping(ctx)
+		}
+		switch m := message.(type) {
+		case *redis.Subscription:
+			changed("")
+		case *redis.Message:
+			changed(m.Payload)
+		}
+	}
+	return err
+}

@@ -1,0 +1,81 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// A clock is one moment as the store and this process tell it. Only differences cross between the two, so hosts'
+// clocks need not agree.
+type clock struct{ store, local time.Time }
+
+func (c clock) toStore(t time.Time) time.Time { return c.store.Add(t.Sub(c.local)) }
+func (c clock) toLocal(t time.Time) time.Time { return c.local.Add(t.Sub(c.store)) }
+
+// advanced returns the present moment.
+func (c clock) advanced() clock {
+	now := time.Now()
+	return clock{store: c.toStore(now), local: now}
+}
+
+// A view is one name in the store, as it was last read or written.
+type view struct {
+	name string
+	Entry
+	clock
+}
+
+// errConflict means that a view was out of date, and must be loaded again.
+var errConflict = errors.New("the record keeps changing")
+
+func isConflict(err error) bool { return errors.Is(err, errConflict) }
+
+func load(ctx context.Context, store Store, names ...string) ([]view, error) {
+	entries, now, err := store.Load(ctx, names)
+	if err == nil && len(entries) != len(names) {
+		err = fmt.Errorf("the store returned %d entries for %d names", len(entries), len(names))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("fleet: loading: %w", err)
+	}
+	c := clock{store: now.UTC(), local: time.Now()}
+	views := make([]view, len(names))
+	for i, name := range names {
+		views[i] = view{name: name, Entry: entries[i], clock: c}
+	}
+	return views, nil
+}
+
+// write replaces what v shows with r, and makes v show that. A hint that fails is returned apart.
+func (v *view) write(ctx context.Context, store Store, r *record, retention time.Duration, hint bool) (hintErr, err error) {
+	r.Updated = v.store
+	data, err := json.Marshal(r)
+	if err != nil {
+		return nil, about(v.name, err)
+	}
+	swapped, err := store.Swap(ctx, v.name, Write{Old: v.Data, New: data, TTL: r.ttl(v.store, retention), Hint: hint})
+	if swapped {
+		v.Data = data
+		return err, nil
+	}
+	if err == nil {
+		err = errConflict
+	}
+	return nil, about(v.name, fmt.Errorf("writing: %w", err))
+}
+
+// about quotes and shortens the name, which may be anyone's text.
+func about(name string, err error) error { return fmt.Errorf("fleet: breaker %.200q: %w", name, err) }
+
+func checkName(name string) error {
+	if name == "" {
+		return errors.New("fleet: a breaker is shared by name, and this one has none")
+	}
+	if len(name) > MaxNameSize {
+		return about(name, fmt.Errorf("its name has %d bytes, and the limit is %d", len(name), MaxNameSize))
+	}
+	return nil
+}
