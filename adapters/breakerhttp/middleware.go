@@ -45,11 +45,8 @@ func serve(cb *circuitbreaker.CircuitBreaker, next http.Handler, w http.Response
 	next.ServeHTTP(rec, r)
 	returned = true
 
-	if !rec.committed {
-		rec.err = permit.Context().Err()
-		if rec.err == context.DeadlineExceeded { //nolint:errorlint // a context returns it bare
-			writeError(w, rec.err) // or net/http would send an empty 200
-		}
+	if !rec.committed && permit.Context().Err() == context.DeadlineExceeded {
+		writeError(w, context.DeadlineExceeded) // or net/http would send an empty 200
 	}
 	rec.settle()
 }

@@ -36,10 +36,13 @@ func (r *recorder) commit(code int) {
 }
 
 func (r *recorder) settle() {
-	if r.excused {
+	switch {
+	case r.excused:
 		r.permit.Cancel()
-	} else {
+	case r.committed:
 		r.permit.Done(r.err)
+	default:
+		r.permit.Done(r.permit.Context().Err())
 	}
 }
 

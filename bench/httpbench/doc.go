@@ -1,0 +1,2 @@
+// Package httpbench times breakerhttp: the transport and the middleware beside failsafehttp, and the status handler.
+package httpbench

@@ -1,0 +1,107 @@
+package httpbench
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	fsbreaker "github.com/failsafe-go/failsafe-go/circuitbreaker"
+	"github.com/failsafe-go/failsafe-go/failsafehttp"
+
+	"github.com/circuitbreaker/circuitbreaker/adapters/breakerhttp"
+)
+
+const payload = `{"price":1200}`
+
+// stub answers 200 with a short body, in one allocation.
+type stub struct{}
+
+type answer struct {
+	resp http.Response
+	strings.Reader
+}
+
+func (*answer) Close() error { return nil }
+
+func (stub) RoundTrip(req *http.Request) (*http.Response, error) {
+	a := new(answer)
+	a.Reset(payload)
+	a.resp.StatusCode, a.resp.ContentLength, a.resp.Body, a.resp.Request = http.StatusOK, int64(len(payload)), a, req
+	return &a.resp, nil
+}
+
+// peerPolicy is a breaker that, like ours, counts a 5xx as a failure. It is one for all hosts, so it has no key to
+// look up.
+func peerPolicy() fsbreaker.CircuitBreaker[*http.Response] {
+	return fsbreaker.NewBuilder[*http.Response]().
+		HandleIf(func(resp *http.Response, err error) bool { return err != nil || resp != nil && resp.StatusCode >= 500 }).
+		WithFailureThreshold(6).
+		Build()
+}
+
+var transports = []struct {
+	name string
+	make func() http.RoundTripper
+}{
+	{"bare", func() http.RoundTripper { return stub{} }},
+	{"breakerhttp", func() http.RoundTripper { return &breakerhttp.Transport{Base: stub{}} }},
+	{"failsafehttp", func() http.RoundTripper { return failsafehttp.NewRoundTripper(stub{}, peerPolicy()) }},
+}
+
+func newRequest(ctx context.Context, b *testing.B) *http.Request {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://prices.eu-west-1.api.example/items/7", nil)
+	if err != nil {
+		b.Fatal(err)
+	}
+	return req
+}
+
+// fetch makes a round trip, reads the body to its end and closes it.
+func fetch(b *testing.B, rt http.RoundTripper, req *http.Request, buf []byte) {
+	resp, err := rt.RoundTrip(req)
+	if err != nil {
+		b.Error(err)
+		return
+	}
+	if n, err := io.ReadFull(resp.Body, buf); n != len(payload) {
+		b.Errorf("read %d bytes: %v", n, err)
+	}
+	resp.Body.Close()
+}
+
+// BenchmarkTransport: what a transport adds is its time less that of "bare".
+func BenchmarkTransport(b *testing.B) {
+	for _, c := range []struct {
+		name string
+		ctx  context.Context
+	}{{"background", context.Background()}, {"cancellable", b.Context()}} {
+		for _, t := range transports {
+			b.Run("context="+c.name+"/via="+t.name, func(b *testing.B) {
+				rt, req, buf := t.make(), newRequest(c.ctx, b), make([]byte, 64)
+				b.ReportAllocs()
+				for b.Loop() {
+					fetch(b, rt, req, buf)
+				}
+			})
+		}
+	}
+}
+
+func BenchmarkTransportParallel(b *testing.B) {
+	for _, t := range transports {
+		b.Run("via="+t.name, func(b *testing.B) {
+			rt := t.make()
+			b.ReportAllocs()
+			b.RunParallel(func(pb *testing.PB) {
+				ctx, cancel := context.WithCancel(context.Background())
+				defer cancel()
+				req, buf := newRequest(ctx, b), make([]byte, 64)
+				for pb.Next() {
+					fetch(b, rt, req, buf)
+				}
+			})
+		})
+	}
+}
