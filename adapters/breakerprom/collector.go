@@ -1,0 +1,62 @@
+// Package breakerprom publishes circuit breakers as Prometheus metrics.
+package breakerprom
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/circuitbreaker/circuitbreaker"
+	"github.com/circuitbreaker/circuitbreaker/internal/reading"
+)
+
+var (
+	state    = describe("circuitbreaker_state", reading.StateHelp, "state")
+	calls    = describe("circuitbreaker_calls_total", reading.CallsHelp, "outcome")
+	refusals = describe("circuitbreaker_refusals_total", reading.RefusalsHelp)
+	trips    = describe("circuitbreaker_trips_total", reading.TripsHelp)
+	inFlight = describe("circuitbreaker_calls_in_flight", reading.InFlightHelp)
+)
+
+func describe(metric, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(metric, help, append([]string{"name"}, labels...), nil)
+}
+
+// NewCollector returns a collector that reads the breakers at each scrape, and so adds nothing to a call. Give it
+// [circuitbreaker.Group.All] for a group and [slices.Values] for single breakers. A registry takes one such
+// collector, so pass them all at once. NewCollector panics if there is no sequence, or one is nil.
+//
+// Each series has the breaker's name as its label "name". Breakers that share a name are added up.
+func NewCollector(breakers ...iter.Seq[*circuitbreaker.CircuitBreaker]) prometheus.Collector {
+	sources := reading.Sources(slices.Clone(breakers))
+	if err := sources.Validate(); err != nil {
+		panic("breakerprom: " + err.Error())
+	}
+	return &collector{sources}
+}
+
+type collector struct{ sources reading.Sources }
+
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{state, calls, refusals, trips, inFlight} {
+		out <- desc
+	}
+}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	send := func(desc *prometheus.Desc, kind prometheus.ValueType, n uint64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, kind, float64(n), labels...)
+	}
+	for _, r := range c.sources.Read() {
+		for s, n := range r.InState {
+			send(state, prometheus.GaugeValue, n, r.Name, circuitbreaker.State(s).String())
+		}
+		for o, n := range r.Calls {
+			send(calls, prometheus.CounterValue, n, r.Name, circuitbreaker.Outcome(o).String())
+		}
+		send(refusals, prometheus.CounterValue, r.Refusals, r.Name)
+		send(trips, prometheus.CounterValue, r.Trips, r.Name)
+		send(inFlight, prometheus.GaugeValue, r.InFlight, r.Name)
+	}
+}

@@ -1,0 +1,52 @@
+// Package readingtest makes the breakers that both exporters are tested on.
+package readingtest
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+// AwkwardNames are all different, and each could break an exporter's output.
+var AwkwardNames = []string{"", "\xff", "\xfe", "\ufffd", "\ufffdff", `\xff`, "<script>", "a\"b\\\n} 1", "\x00"}
+
+// Group returns a group with no name and a member for each key.
+func Group(t testing.TB, maxKeys int, keys ...string) *circuitbreaker.Group {
+	t.Helper()
+	g, err := circuitbreaker.NewGroup(circuitbreaker.Settings{}, maxKeys)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, key := range keys {
+		g.Get(key)
+	}
+	return g
+}
+
+// Exercise leaves cb open, with a different number for each reading, spread over generations: 2 trips, 3 successes,
+// 4 failures, 5 ignored calls, 6 in flight and 7 refusals.
+func Exercise(t testing.TB, cb *circuitbreaker.CircuitBreaker) {
+	t.Helper()
+	admit := func(n int, end func(*circuitbreaker.Permit)) {
+		for range n {
+			p, err := cb.Allow(context.Background())
+			if err != nil {
+				t.Fatal(err)
+			}
+			end(p)
+		}
+	}
+	admit(3, func(p *circuitbreaker.Permit) { p.Done(nil) })
+	admit(4, func(p *circuitbreaker.Permit) { p.Done(errors.New("down")) })
+	cb.Trip(time.Hour)
+	cb.Reset()
+	admit(5, (*circuitbreaker.Permit).Cancel)
+	admit(6, func(*circuitbreaker.Permit) {})
+	cb.Trip(time.Hour)
+	for range 7 {
+		_, _ = cb.Allow(context.Background())
+	}
+}
