@@ -109,7 +109,14 @@ func (r remote) Counts() hook.Counts {
 }
 
 func (r remote) Open(generation uint64, until time.Time) bool {
-	return r.move(generation, openFor(ReasonRemote, max(time.Until(until), 1)))
+	left := time.Until(until)
+	if !r.move(generation, openFor(ReasonRemote, max(left, 1))) {
+		return false
+	}
+	if left <= 0 { // on a coarse clock, even the shortest period would refuse the next call
+		r.move(generation+1, &halfOpenState{stay: stay{reason: ReasonTimeout}})
+	}
+	return true
 }
 
 func (r remote) Lengthen(generation uint64, until time.Time) bool {

@@ -78,8 +78,10 @@ func (r record) merge(p *proposal, by string, informed bool, c clock) record {
 		yield = overtaken(r.Commanded) || left <= r.left(c.store)
 	case was.down: // a result says nothing of an open period that its author had not heard of
 		yield = overtaken(r.Version) || !informed && r.left(c.store) > 0
-	default:
-		yield = overtaken(r.Version) || p.private || p.until.IsZero() || left < -patience
+	case p.private || p.repeat && !informed && r.Decision == recovered: // it fails where another has succeeded
+		yield = true
+	default: // only a trip is news, and not one that is long over
+		yield = overtaken(r.Version) || p.until.IsZero() || left < -patience
 	}
 	if yield {
 		return r

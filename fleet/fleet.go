@@ -17,6 +17,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -63,10 +64,13 @@ type Fleet struct {
 	agenda  *agenda
 	faults  faults
 
-	ctx     context.Context // ends with Close
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-	close   func() error
+	unreadable atomic.Bool // the last Load failed
+
+	ctx      context.Context // ends with Close
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+	ended    chan struct{} // Close is done, and closeErr is set
+	closeErr error
 
 	mu     sync.Mutex // held to attach and to detach
 	groups []*sharedGroup
@@ -76,10 +80,9 @@ type Fleet struct {
 // New returns a fleet that shares through store. Call [Fleet.Close] when done with it. If an option is wrong, Share
 // says so.
 func New(store Store, o Options) *Fleet {
-	f := &Fleet{store: store, id: newID(), agenda: newAgenda(), misuse: o.check(store)}
+	f := &Fleet{store: store, id: newID(), agenda: newAgenda(), misuse: o.check(store), ended: make(chan struct{})}
 	f.faults.waiting = make(chan error, maxWaitingFaults)
 	f.ctx, f.cancel = context.WithCancel(context.Background())
-	f.close = sync.OnceValue(f.shutDown)
 	if f.misuse != nil {
 		return f
 	}
@@ -167,7 +170,7 @@ func (f *Fleet) share(ctx context.Context, attach func() ([]*link, error)) error
 		return err
 	}
 	loaded := f.agenda.await(links, 0)
-	if !f.agenda.faulty() {
+	if !f.unreadable.Load() {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		_ = f.wait(ctx, loaded) // OnError hears of it
@@ -186,12 +189,20 @@ func (f *Fleet) Sync(ctx context.Context) error {
 
 // Close writes what is pending, hands back any turn to probe and ends the fleet's goroutines. The breakers work on,
 // unshared. If the store fails, or takes more than three seconds, Close says so. It does not close the store.
-func (f *Fleet) Close() error { return f.close() }
-
-func (f *Fleet) shutDown() error {
+func (f *Fleet) Close() error {
 	f.mu.Lock()
+	first := !f.closed
 	f.closed = true
 	f.mu.Unlock()
+	if first {
+		f.closeErr = f.shutDown()
+		close(f.ended)
+	}
+	<-f.ended
+	return f.closeErr
+}
+
+func (f *Fleet) shutDown() error {
 	for _, g := range f.groups {
 		g.group.Detach()
 	}
@@ -207,13 +218,13 @@ func (f *Fleet) shutDown() error {
 	}
 
 	// A store that ignores its context, or an OnError that blocks, must not hang the program's exit.
-	ended := make(chan struct{})
+	stopped := make(chan struct{})
 	go func() {
 		f.running.Wait()
-		close(ended)
+		close(stopped)
 	}()
 	select {
-	case <-ended:
+	case <-stopped:
 	case <-time.After(patience):
 	}
 	return err

@@ -22,8 +22,8 @@ const (
 // A store may lose data, go back to older data, and carry out a write late, twice, or after reporting an error.
 // The fleet mends all of these.
 type Store interface {
-	// Load returns an entry for each name, in order, and the time on the store's clock. That is the one clock on
-	// which processes agree.
+	// Load returns an entry for each of one or more names, in order, and the time on the store's clock. That is the
+	// one clock on which processes agree.
 	Load(ctx context.Context, names []string) (entries []Entry, now time.Time, err error)
 
 	// Swap stores w.New if name holds w.Old, as one atomic step, and reports whether name then holds w.New. So a

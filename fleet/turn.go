@@ -76,9 +76,10 @@ func (v *visit) tendTurn() error {
 
 	if next != v.record.Lease {
 		r := v.record
+		// Others must hear at once that a probe is over, or has begun while one of them may have a turn in hand.
+		hint := r.Lease.Probing || next.Probing && next.Turns > 1
 		r.Lease = next
-		// Others must hear of a probe at once only if one of them may have a turn in hand.
-		if err := v.save(r, next.Probing && next.Turns > 1); err != nil {
+		if err := v.save(r, hint); err != nil {
 			return err
 		}
 	}

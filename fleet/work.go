@@ -38,7 +38,9 @@ func (f *Fleet) work() {
 func (f *Fleet) load(names ...string) ([]view, error) {
 	ctx, cancel := context.WithTimeout(f.ctx, patience)
 	defer cancel()
-	return load(ctx, f.store, names...)
+	views, err := load(ctx, f.store, names...)
+	f.unreadable.Store(err != nil)
+	return views, err
 }
 
 // poll starts at a random phase, or processes that were deployed together would poll together.

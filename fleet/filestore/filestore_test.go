@@ -1,10 +1,24 @@
 package filestore
 
 import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/gofrs/flock"
+
+	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/storetest"
+	"github.com/circuitbreaker/circuitbreaker/internal/fleettest"
 )
 
 func newStore(t *testing.T, dir string) *Store {
@@ -18,4 +32,136 @@ func newStore(t *testing.T, dir string) *Store {
 
 func TestConforms(t *testing.T) {
 	storetest.Run(t, storetest.Config{New: func(t *testing.T) fleet.Store { return newStore(t, t.TempDir()) }})
+}
+
+func TestProcesses(t *testing.T) {
+	fleettest.Run(t, fleettest.Config{
+		Start: (*testing.T).TempDir,
+		Open:  func(t *testing.T, dir string) fleet.Store { return newStore(t, dir) },
+	})
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func put(t *testing.T, s *Store, name string, w fleet.Write) {
+	t.Helper()
+	if ok, err := s.Swap(t.Context(), name, w); !ok || err != nil {
+		t.Fatalf("Swap of %q = %v, %v", name, ok, err)
+	}
+}
+
+func TestNewRefusesWhatIsNoFolder(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(path, nil, 0o600))
+	for _, dir := range []string{"", path} {
+		if _, err := New(dir); err == nil || !strings.Contains(err.Error(), dir) {
+			t.Errorf("New(%q) = %v", dir, err)
+		}
+	}
+}
+
+func TestFilesStayInTheFolder(t *testing.T) {
+	parent := t.TempDir()
+	s := newStore(t, filepath.Join(parent, "store")+string(filepath.Separator))
+	for _, name := range []string{"../a", "a/b", "..", filepath.Join(parent, "a")} {
+		put(t, s, name, fleet.Write{New: []byte("1")})
+	}
+	beside, _ := os.ReadDir(parent)
+	records, _ := filepath.Glob(filepath.Join(s.dir, "*"+recordSuffix))
+	if len(beside) != 1 || len(records) != 4 {
+		t.Errorf("the parent holds %v, and the folder %q", beside, records)
+	}
+}
+
+func TestForceOutlivesTheFolder(t *testing.T) {
+	s := newStore(t, filepath.Join(t.TempDir(), "store"))
+	f := fleet.New(s, fleet.Options{PollInterval: 20 * time.Millisecond, OnError: func(error) {}})
+	defer f.Close()
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "a"})
+	must(t, f.Share(t.Context(), cb))
+	cb.ForceOpen()
+	stored := func() bool { status, _ := fleet.NewAdmin(s).Get(t.Context(), "a"); return status.Forced }
+	fleettest.Eventually(t, "the force", stored)
+	fleettest.Eventually(t, "the folder to go", func() bool { return os.RemoveAll(s.dir) == nil })
+	fleettest.Eventually(t, "the force to be put back", stored)
+}
+
+func TestOneBadFileSparesTheOthers(t *testing.T) {
+	s := newStore(t, t.TempDir())
+	admin := fleet.NewAdmin(s)
+	must(t, os.WriteFile(filepath.Join(s.dir, fileOf("damaged")), bytes.Repeat([]byte{0xff}, 1<<20), 0o600))
+	must(t, os.Mkdir(filepath.Join(s.dir, fileOf("folder")), 0o700))
+	must(t, os.WriteFile(filepath.Join(s.dir, fileOf("good")[:1]+tempSuffix), []byte("half"), 0o400))
+	put(t, s, "good", fleet.Write{New: []byte("1")})
+
+	entries, _, err := s.Load(t.Context(), []string{"folder", "good"})
+	if err != nil || entries[0].Err == nil || string(entries[1].Data) != "1" {
+		t.Errorf("Load = %v, %v", entries, err)
+	}
+	if _, err := admin.Get(t.Context(), "damaged"); !errors.Is(err, fleet.ErrDamaged) {
+		t.Errorf("Get = %v", err)
+	}
+	_, err = admin.Reset(t.Context(), "damaged")
+	must(t, err)
+}
+
+func TestHeldLockDelaysOnlyWriters(t *testing.T) {
+	s := newStore(t, t.TempDir())
+	put(t, s, "a", fleet.Write{New: []byte("1")})
+	lock := flock.New(filepath.Join(s.dir, fileOf("a")[:1]+lockSuffix))
+	must(t, lock.Lock())
+	defer lock.Close()
+
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	if ok, err := s.Swap(ctx, "a", fleet.Write{Old: []byte("1"), New: []byte("2")}); ok || !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("Swap = %v, %v", ok, err)
+	}
+	if entries, _, err := s.Load(t.Context(), []string{"a"}); err != nil || string(entries[0].Data) != "1" {
+		t.Errorf("Load = %v, %v", entries, err)
+	}
+}
+
+func TestExpiredFilesAreRemoved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t, t.TempDir())
+		stranger := filepath.Join(s.dir, "0"+recordSuffix)
+		must(t, os.WriteFile(stranger, []byte("\"x\" 1\n"), 0o600))
+		for _, w := range []fleet.Write{{TTL: time.Hour}, {}} {
+			for i := range 100 { // enough to reach every stripe
+				w.New = []byte("1")
+				put(t, s, fmt.Sprint(w.TTL, i), w)
+			}
+			time.Sleep(2 * time.Hour)
+		}
+		if records, _ := filepath.Glob(filepath.Join(s.dir, "*"+recordSuffix)); len(records) != 101 || records[0] != stranger {
+			t.Errorf("%d files are left, want the 100 that never expire and the stranger", len(records))
+		}
+	})
+}
+
+func TestJournalIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t, t.TempDir())
+		path := filepath.Join(s.dir, journal)
+		must(t, os.WriteFile(path, make([]byte, maxJournalSize), 0o600))
+		hints := make(chan string, 10)
+		go s.Watch(t.Context(), func(name string) { hints <- name }) //nolint:errcheck // it ends with the test
+		synctest.Wait()
+		for _, name := range []string{"a", "b"} {
+			put(t, s, name, fleet.Write{New: []byte("1"), Hint: true})
+			time.Sleep(time.Second)
+		}
+		if got := []string{<-hints, <-hints, <-hints}; !slices.Equal(got, []string{"", "", "b"}) {
+			t.Errorf("hints: %q", got)
+		}
+		if text, _ := os.ReadFile(path); string(text) != "\"a\"\n\"b\"\n" {
+			t.Errorf("the journal holds %.40q", text)
+		}
+	})
 }

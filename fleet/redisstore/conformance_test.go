@@ -7,6 +7,7 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
+	"go.uber.org/goleak"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
@@ -71,5 +72,5 @@ func TestConformsOnMiniredis(t *testing.T) {
 
 func TestMain(m *testing.M) {
 	redis.SetLogger(quiet{})
-	m.Run()
+	goleak.VerifyTestMain(m)
 }

@@ -26,7 +26,7 @@ const maxInFlight = 8
 // Options configure a [Store]. The zero value is good.
 type Options struct {
 	// Prefix starts every key and the channel. Fleets with different prefixes share nothing. In a Cluster, a hash tag
-	// in it chooses the slot. Default: "circuitbreaker:".
+	// in it chooses the slot, and must not be empty. Default: "circuitbreaker:".
 	Prefix string
 }
 
@@ -35,16 +35,21 @@ type Store struct {
 	client                  redis.UniversalClient
 	records, index, channel string
 	inFlight                chan struct{}
+	silence                 time.Duration
 }
 
 var _ fleet.Store = (*Store)(nil)
 
-// New returns a store that uses client, which stays the caller's to close, after the fleet. It does no I/O.
+// New returns a store that uses client, which stays the caller's to close, after the fleet. It does no I/O. It
+// panics if client is nil.
 func New(client redis.UniversalClient, o Options) *Store {
+	if client == nil {
+		panic("redisstore: the client is nil")
+	}
 	base := cmp.Or(o.Prefix, DefaultPrefix) + "{fleet}:"
 	return &Store{
 		client: client, records: base + "record:", index: base + "names", channel: base + "changes",
-		inFlight: make(chan struct{}, maxInFlight),
+		inFlight: make(chan struct{}, maxInFlight), silence: silence,
 	}
 }
 

@@ -48,7 +48,7 @@ func (s *Store) receive(ctx context.Context, sub *redis.PubSub, changed func(nam
 	err := sub.Subscribe(ctx, s.channel)
 	for pinged := false; err == nil; {
 		var message any
-		message, err = sub.ReceiveTimeout(ctx, silence)
+		message, err = sub.ReceiveTimeout(ctx, s.silence)
 		if pinged = !pinged && errors.Is(err, os.ErrDeadlineExceeded); pinged {
 			err = sub.Ping(ctx)
 		}

@@ -1,0 +1,270 @@
+package fleet_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
+	"github.com/circuitbreaker/circuitbreaker/fleet"
+)
+
+func TestBreakersWorkAloneWhileTheStoreFails(t *testing.T) {
+	for kind, fault := range map[string]func(*world) *atomic.Bool{
+		"down":      func(w *world) *atomic.Bool { return &w.down },
+		"frozen":    func(w *world) *atomic.Bool { return &w.frozen },
+		"read-only": func(w *world) *atomic.Bool { return &w.readOnly },
+	} {
+		t.Run(kind, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				a, b := w.start(slowly), w.start(slowly)
+				for outages := 1; outages <= 2; outages++ {
+					a.Trip(time.Second)
+					synctest.Wait()
+					fault(w).Store(true)
+					time.Sleep(4 * time.Second)
+					if !a.call(nil) || !b.call(nil) {
+						w.Fatal("a probe was refused for want of a turn")
+					}
+					w.expect(closed, a, b)
+
+					a.fail(1)
+					time.Sleep(35 * time.Second)
+					a.fail(1)
+					w.expectLeft(30*time.Second, a)
+					w.expect(closed, b)
+					w.expectFaults(a, outages, nil)
+
+					fault(w).Store(false)
+					time.Sleep(3 * time.Second)
+					w.expectLeft(27*time.Second, a, b)
+					b.Reset()
+					w.expect(closed, a, b)
+				}
+			})
+		})
+	}
+}
+
+func TestWaitsAreBounded(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.frozen.Store(true)
+		p := w.connect(fleet.Options{})
+		takes := func(want time.Duration, fn func()) {
+			w.Helper()
+			start := time.Now()
+			if fn(); time.Since(start) != want {
+				w.Errorf("it took %v, want %v", time.Since(start), want)
+			}
+		}
+		share := func(ctx context.Context, name string) func() {
+			return func() { w.must(p.fleet.Share(ctx, circuitbreaker.MustNew(settings{Name: name}))) }
+		}
+		brief, cancel := context.WithTimeout(w.Context(), 10*ms)
+		defer cancel()
+		takes(10*ms, share(brief, "a"))
+		takes(time.Second, share(w.Context(), "b"))
+		takes(0, share(w.Context(), "c"))
+		w.expectFaults(p, 1, context.DeadlineExceeded)
+
+		start := time.Now()
+		if err := p.fleet.Close(); err == nil || time.Since(start) > 3*time.Second {
+			w.Errorf("Close returned %v after %v", err, time.Since(start))
+		}
+	})
+}
+
+func TestStoreDownFromTheStartIsOneFault(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.down.Store(true)
+		p := w.start(slowly)
+		time.Sleep(time.Minute)
+		if err := p.fleet.Sync(w.Context()); !errors.Is(err, errStore) {
+			w.Errorf("Sync = %v", err)
+		}
+		w.down.Store(false)
+		time.Sleep(10 * time.Second)
+		w.did(w.admin.ForceOpen(w.Context(), name))
+		w.expectForced(open, p)
+		w.expectFaults(p, 1, errStore)
+	})
+}
+
+func TestPollingMakesUpForHints(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.deaf.Store(true)
+		a, b := w.start(slowly), w.start(slowly)
+		a.fail(1)
+		time.Sleep(time.Second)
+		w.expectLeft(29*time.Second, b)
+		time.Sleep(time.Minute)
+		w.expectFaults(b, 1, errStore)
+	})
+}
+
+func TestWhatTheStoreLosesIsPutBack(t *testing.T) {
+	simulate(t, func(w *world) {
+		a := w.start(slowly)
+		a.Trip(time.Hour)
+		synctest.Wait()
+		w.store.Flush()
+		time.Sleep(time.Second)
+		w.expectLeft(time.Hour-time.Second, a, w.start(slowly))
+
+		a.ForceOpen()
+		synctest.Wait()
+		backToForced := w.store.Backup()
+		w.store.Flush()
+		b := w.start(slowly) // knows nothing of the force, and decides otherwise
+		b.fail(1)
+		time.Sleep(time.Second)
+		w.expectForced(open, a, b)
+
+		b.Reset()
+		synctest.Wait()
+		backToForced()
+		time.Sleep(time.Second)
+		w.expect(closed, a, b, w.start(slowly))
+
+		w.store.Flush()
+		c := w.start(slowly) // the old reset must not undo a new trip
+		c.fail(1)
+		time.Sleep(time.Second)
+		w.expect(open, a, b, c)
+	})
+}
+
+func TestRecoveryCannotUndoWhatItHadNotHeardOf(t *testing.T) {
+	for want, decide := range map[time.Duration]func(*process){
+		0:         func(p *process) { p.ForceOpen() },
+		time.Hour: func(p *process) { p.Trip(time.Hour) },
+	} {
+		simulate(t, func(w *world) {
+			prober := w.start(slowly)
+			prober.fail(1)
+			time.Sleep(31 * time.Second)
+			permit, err := prober.Allow(w.Context())
+			w.must(err)
+			operator := w.start(slowly)
+
+			prober.wire.cut.Store(true)
+			decide(operator)
+			time.Sleep(time.Second)
+			permit.Done(nil)
+			w.expect(closed, prober)
+			prober.wire.cut.Store(false)
+			time.Sleep(time.Second)
+			if want == 0 {
+				w.expectForced(open, prober, operator)
+			} else {
+				w.expectLeft(want-2*time.Second, prober, operator)
+			}
+		})
+	}
+}
+
+func TestDecisionsThatArriveLateYieldToLaterOnes(t *testing.T) {
+	for _, decide := range []func(*process){
+		func(p *process) { p.ForceOpen() },
+		func(p *process) { p.Trip(time.Hour) },
+		func(p *process) { p.fail(1) },
+	} {
+		simulate(t, func(w *world) {
+			a, b := w.start(slowly), w.start(slowly)
+			a.wire.cut.Store(true)
+			decide(a)
+			time.Sleep(time.Second)
+			b.Reset()
+			time.Sleep(time.Second)
+			a.wire.cut.Store(false)
+			time.Sleep(time.Second)
+			w.expect(closed, a, b)
+		})
+	}
+}
+
+func TestResetThenTripBothArrive(t *testing.T) {
+	simulate(t, func(w *world) {
+		a, b := w.start(slowly), w.start(slowly)
+		b.ForceOpen()
+		synctest.Wait()
+		a.wire.cut.Store(true)
+		a.Reset()
+		a.fail(1)
+		synctest.Wait()
+		a.wire.cut.Store(false)
+		time.Sleep(time.Second)
+		w.expectLeft(29*time.Second, a, b)
+	})
+}
+
+func TestDamagedRecordIsReportedAndReplaced(t *testing.T) {
+	for _, data := range []string{"{", "null", `{"format":1,"decision":"maybe"}`, strings.Repeat(" ", 1<<20)} {
+		simulate(t, func(w *world) {
+			a := w.start(slowly)
+			a.ForceOpen()
+			w.put(data)
+			time.Sleep(time.Minute)
+			w.expectFaults(a, 1, fleet.ErrDamaged)
+			w.expectForced(open, a, w.start(slowly))
+		})
+	}
+}
+
+func TestNewerRecordIsReportedAndLeftAlone(t *testing.T) {
+	for _, data := range []string{`{"format":2}`, `{"until":{"ms":5},"format":2}`} {
+		simulate(t, func(w *world) {
+			w.put(data)
+			p := w.start(slowly)
+			p.fail(1)
+			time.Sleep(time.Minute)
+			p.call(nil)
+			w.expect(closed, p)
+			p.ForceOpen()
+			w.expectFaults(p, 1, fleet.ErrNewerFormat)
+			if _, err := w.admin.Reset(w.Context(), name); !errors.Is(err, fleet.ErrNewerFormat) {
+				w.Errorf("Reset = %v", err)
+			}
+			if err := p.fleet.Close(); !errors.Is(err, fleet.ErrNewerFormat) || w.raw() != data {
+				w.Errorf("Close = %v, and the record is %s", err, w.raw())
+			}
+		})
+	}
+}
+
+// slowStore takes a while over each Load.
+type slowStore struct{ fleet.Store }
+
+func (s slowStore) Load(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
+	time.Sleep(10 * ms)
+	return s.Store.Load(ctx, names)
+}
+
+func TestShareStillLoadsWhileWritesFail(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.once(slowly, errUpstream)
+		w.readOnly.Store(true)
+		f := fleet.New(slowStore{&wire{Store: w.store, w: w}}, fleet.Options{OnError: func(error) {}})
+		defer f.Close()
+		cb := circuitbreaker.MustNew(settings{Name: name})
+		w.must(f.Share(w.Context(), circuitbreaker.MustNew(settings{Name: "unwritten"})))
+		w.must(f.Share(w.Context(), cb))
+		w.expect(open, &process{CircuitBreaker: cb})
+	})
+}
+
+func TestUnansweredAskDoesNotBlockTheProbe(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(slowly)
+		p.Trip(time.Second)
+		time.Sleep(time.Second - ms)
+		w.frozen.Store(true)
+		w.traffic(p, 10*ms, healthy)
+		time.Sleep(1100 * ms)
+		w.expect(closed, p)
+	})
+}
