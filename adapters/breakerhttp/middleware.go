@@ -13,8 +13,8 @@ import (
 //
 // A call lasts until the handler returns. It is a failure if the handler panics, or answers 5xx but 501, which cb
 // hears of as a [*StatusError]. A 429 is no failure here: it is about one client, and cb speaks for all. A request
-// whose client leaves before the answer is ignored, and so is the refusal of an inner Middleware or
-// [ProxyErrorHandler]. A handler that returns after CallTimeout without an answer gets 504 sent for it.
+// whose client leaves before the answer, or breaks off its upload, is ignored, and so is the refusal of an inner
+// Middleware or [ProxyErrorHandler]. If a handler returns after CallTimeout with no answer, the client gets 504.
 //
 // Middleware panics if cb is nil.
 func Middleware(cb *circuitbreaker.CircuitBreaker) func(http.Handler) http.Handler {
@@ -32,17 +32,24 @@ func serve(cb *circuitbreaker.CircuitBreaker, next http.Handler, w http.Response
 		writeError(w, err)
 		return
 	}
-	if ctx := permit.Context(); hasEarlierDeadline(ctx, r.Context()) {
-		r = r.WithContext(ctx)
+	rec, inner := &recorder{ResponseWriter: w, permit: permit}, r
+	hasBody := bodyCanFail(r) && r.ContentLength != 0 // over HTTP/2 an empty body is not NoBody
+	if hasBody || hasEarlierDeadline(permit.Context(), r.Context()) {
+		inner = r.WithContext(permit.Context())
+		// The server looks in r for temporary files to remove, and outer middleware for the route.
+		defer func() { r.MultipartForm, r.Pattern = inner.MultipartForm, inner.Pattern }()
 	}
-	rec := &recorder{ResponseWriter: w, permit: permit}
+	if hasBody {
+		rec.upload = &upload{body: r.Body, caller: r.Context()}
+		inner.Body = rec.upload
+	}
 	returned := false
 	defer func() {
 		if !returned {
 			crashed(rec, recover())
 		}
 	}()
-	next.ServeHTTP(rec, r)
+	next.ServeHTTP(rec, inner)
 	returned = true
 
 	if !rec.committed && permit.Context().Err() == context.DeadlineExceeded {

@@ -16,6 +16,7 @@ import (
 type recorder struct {
 	http.ResponseWriter
 	permit *circuitbreaker.Permit
+	upload *upload // nil for a request without a body
 
 	committed   bool  // the final status is decided
 	err         error // what is wrong with that answer
@@ -37,7 +38,7 @@ func (r *recorder) commit(code int) {
 
 func (r *recorder) settle() {
 	switch {
-	case r.excused:
+	case r.excused || r.upload.broke():
 		r.permit.Cancel()
 	case r.committed:
 		r.permit.Done(r.err)
@@ -47,7 +48,7 @@ func (r *recorder) settle() {
 }
 
 func (r *recorder) clientGone() bool {
-	return r.writeFailed || r.permit.Context().Err() == context.Canceled
+	return r.writeFailed || r.upload.broke() || r.permit.Context().Err() == context.Canceled
 }
 
 // excuse tells every Middleware around w that the 503 to come is a refusal, which says nothing about its handler.

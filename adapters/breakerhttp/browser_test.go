@@ -1,0 +1,140 @@
+package breakerhttp_test
+
+import (
+	"bufio"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+)
+
+// A browser is one tab of headless Chromium, driven by the DevTools protocol over a pair of pipes.
+type browser struct {
+	commands *os.File
+	replies  *os.File
+	reader   *bufio.Reader
+	lastID   int
+	session  string
+}
+
+type object = map[string]any
+
+func startBrowser(t *testing.T) *browser {
+	path, err := exec.LookPath("chromium")
+	if err != nil && os.Getenv("CI") != "" {
+		t.Fatal(err)
+	}
+	if err != nil || runtime.GOOS == "windows" {
+		t.Skip("skipping the status page: it needs chromium on PATH, and a system that passes pipes to it")
+	}
+	// Not t.TempDir, which fails the test if one of Chromium's children is still writing there.
+	profile := must(os.MkdirTemp("", "chromium"))
+	t.Cleanup(func() { os.RemoveAll(profile) })
+	cmd := exec.Command(path, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
+		"--disable-background-networking", "--disable-component-update", "--disable-sync",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--remote-debugging-pipe", "--user-data-dir="+profile)
+	if os.Geteuid() == 0 {
+		cmd.Args = append(cmd.Args, "--no-sandbox") // it will not start as root otherwise
+	}
+	itsInput, commands := pipe(t)
+	replies, itsOutput := pipe(t)
+	cmd.ExtraFiles = []*os.File{itsInput, itsOutput}
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	itsOutput.Close()
+	t.Cleanup(func() {
+		commands.Close() // which makes it quit
+		defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop()
+		_ = cmd.Wait()
+	})
+
+	b := &browser{commands: commands, replies: replies, reader: bufio.NewReader(replies)}
+	target := send[struct{ TargetID string }](t, b, "Target.createTarget", object{"url": "about:blank"})
+	b.session = send[struct{ SessionID string }](t, b, "Target.attachToTarget", object{"targetId": target.TargetID, "flatten": true}).SessionID
+	return b
+}
+
+func pipe(t *testing.T) (r, w *os.File) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		r.Close()
+		w.Close()
+	})
+	return r, w
+}
+
+// send runs one command and returns its result. Each message is JSON, ended by a zero byte.
+func send[T any](t *testing.T, b *browser, method string, params object) T {
+	t.Helper()
+	b.lastID++
+	command := object{"id": b.lastID, "method": method, "params": params}
+	if b.session != "" {
+		command["sessionId"] = b.session
+	}
+	must(b.commands.Write(append(must(json.Marshal(command)), 0)))
+	_ = b.replies.SetReadDeadline(time.Now().Add(2 * patience))
+	for {
+		message, err := b.reader.ReadString(0)
+		if err != nil {
+			t.Fatalf("%s: %v", method, err)
+		}
+		reply := decode[struct {
+			ID     int
+			Error  *struct{}
+			Result T
+		}](t, strings.TrimSuffix(message, "\x00"))
+		if reply.Error != nil {
+			t.Fatalf("%s: %s", method, message)
+		}
+		if reply.ID == b.lastID {
+			return reply.Result
+		}
+	}
+}
+
+// open loads url, and waits for the page's first refresh.
+func (b *browser) open(t *testing.T, url string) {
+	t.Helper()
+	send[object](t, b, "Page.navigate", object{"url": url})
+	b.await(t, `document.getElementById("updated")?.textContent ? location.href : ""`, url)
+}
+
+// eval returns the value of a JavaScript expression as a string, or the exception.
+func (b *browser) eval(t *testing.T, expression string) string {
+	t.Helper()
+	result := send[struct {
+		Result struct{ Value, Description string }
+	}](t, b, "Runtime.evaluate", object{"expression": "String(" + expression + ")"}).Result
+	return result.Value + result.Description
+}
+
+func (b *browser) await(t *testing.T, expression, want string) {
+	t.Helper()
+	var got string
+	defer func() {
+		if got != want {
+			t.Logf("%s is %q, want %q", expression, got, want)
+		}
+	}()
+	eventually(t, "the page", func() bool {
+		time.Sleep(10 * time.Millisecond)
+		got = b.eval(t, expression)
+		return got == want
+	})
+}
+
+func (b *browser) awaitText(t *testing.T, selector, want string) {
+	t.Helper()
+	b.await(t, "[...document.querySelectorAll(`"+selector+"`)].map(e => e.textContent).join('|')", want)
+}
+
+func (b *browser) click(t *testing.T, id string) {
+	b.eval(t, `document.getElementById("`+id+`").click()`)
+}
