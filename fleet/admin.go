@@ -42,13 +42,10 @@ type Status struct {
 //
 // The methods that set a breaker return its new status. They replace a damaged record, and fail with [ErrUnknown]
 // or [ErrNewerFormat].
-type Admin struct {
-	store Store
-	id    string
-}
+type Admin struct{ writer }
 
 // NewAdmin returns an Admin for store.
-func NewAdmin(store Store) *Admin { return &Admin{store: store, id: newID()} }
+func NewAdmin(store Store) *Admin { return &Admin{newWriter(store, defaultRetention)} }
 
 // Get returns name's status, or an error such as [ErrUnknown], [ErrDamaged] or [ErrNewerFormat].
 func (a *Admin) Get(ctx context.Context, name string) (Status, error) {
@@ -129,7 +126,7 @@ func (a *Admin) update(ctx context.Context, name string, change func(record, vie
 		}
 		if !sound || next.stamp != was.stamp {
 			// A hint that fails leaves the change to the processes' polls.
-			if _, err = v.write(ctx, a.store, &next, defaultRetention, true); isConflict(err) && ctx.Err() == nil {
+			if _, err = a.write(ctx, &v, &next, true); isConflict(err) && ctx.Err() == nil {
 				continue
 			} else if err != nil {
 				return Status{}, err

@@ -55,40 +55,42 @@ var decisions = map[rule]decision{
 type proposal struct {
 	decision  decision
 	manual    bool
-	repeat    bool // a failure of a process that had failed before, with no success since
-	private   bool // a failure of a process that is probably at fault itself
 	at, until time.Time
 	outage    hook.Outage
+
+	// These describe a failure.
+	failingSince time.Time // if the process had failed before, with no success since
+	private      bool      // the process is probably at fault itself
 }
 
 // merge returns r with p decided, or r itself if p has been overtaken. informed says that p's author knew of r's
 // decision; otherwise their times tell which came first.
 func (r record) merge(p *proposal, by string, informed bool, c clock) record {
 	at, left := c.toStore(p.at), p.until.Sub(c.local)
-	was, command := r.rule(), rules[p.decision].command
-	overtaken := func(version int64) bool { return !informed && version > at.UnixMicro() }
+	was, command, repeat := r.rule(), rules[p.decision].command, !p.failingSince.IsZero()
+	overtaken := func(version int64, t time.Time) bool { return !informed && version > c.toStore(t).UnixMicro() }
 
 	var yield bool
 	switch {
 	case command:
-		yield = overtaken(r.Commanded)
+		yield = overtaken(r.Commanded, p.at)
 	case was.forced:
 		yield = true
 	case p.manual: // Trip only lengthens
-		yield = overtaken(r.Commanded) || left <= r.left(c.store)
+		yield = overtaken(r.Commanded, p.at) || left <= r.left(c.store)
 	case was.down: // a result says nothing of an open period that its author had not heard of
-		yield = overtaken(r.Version) || !informed && r.left(c.store) > 0
-	case p.private || p.repeat && !informed && r.Decision == recovered: // it fails where another has succeeded
-		yield = true
+		yield = overtaken(r.Version, p.at) || !informed && r.left(c.store) > 0
+	case p.private || repeat && r.Decision == recovered && overtaken(r.Version, p.failingSince):
+		yield = true // it fails where another has succeeded
 	default: // only a trip is news, and not one that is long over
-		yield = overtaken(r.Version) || p.until.IsZero() || left < -patience
+		yield = overtaken(r.Version, p.at) || p.until.IsZero() || left < -patience
 	}
 	if yield {
 		return r
 	}
 
 	next := record{
-		Format: format, Decision: p.decision, Commanded: r.Commanded, Since: at, Manual: p.manual, Repeat: p.repeat,
+		Format: format, Decision: p.decision, Commanded: r.Commanded, Since: at, Manual: p.manual, Repeat: repeat,
 		stamp: stamp{Version: max(r.Version+1, r.Commanded+1, at.UnixMicro()), By: by},
 	}
 	if command {

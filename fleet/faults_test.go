@@ -268,3 +268,21 @@ func TestUnansweredAskDoesNotBlockTheProbe(t *testing.T) {
 		w.expect(closed, p)
 	})
 }
+
+func TestLateForceYieldsToAResetThatTheStoreHasLost(t *testing.T) {
+	simulate(t, func(w *world) {
+		a, b := w.start(slowly), w.start(slowly)
+		b.Reset()
+		time.Sleep(time.Second)
+		a.wire.cut.Store(true)
+		a.ForceOpen()
+		time.Sleep(time.Second)
+		b.Reset()
+		synctest.Wait()
+		w.store.Flush()
+		time.Sleep(time.Second)
+		a.wire.cut.Store(false)
+		time.Sleep(time.Second)
+		w.expect(closed, a, b)
+	})
+}

@@ -11,11 +11,8 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,10 +54,9 @@ type Options struct {
 // A Fleet is one process's connection to the others. One serves any number of breakers, with a fixed number of
 // goroutines. It is safe for concurrent use.
 type Fleet struct {
-	store   Store
+	writer
 	options Options
 	misuse  error // of New, which Share returns
-	id      string
 	agenda  *agenda
 	faults  faults
 
@@ -80,7 +76,7 @@ type Fleet struct {
 // New returns a fleet that shares through store. Call [Fleet.Close] when done with it. If an option is wrong, Share
 // says so.
 func New(store Store, o Options) *Fleet {
-	f := &Fleet{store: store, id: newID(), agenda: newAgenda(), misuse: o.check(store), ended: make(chan struct{})}
+	f := &Fleet{agenda: newAgenda(), misuse: o.check(store), ended: make(chan struct{})}
 	f.faults.waiting = make(chan error, maxWaitingFaults)
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	if f.misuse != nil {
@@ -91,8 +87,7 @@ func New(store Store, o Options) *Fleet {
 	}
 	o.PollInterval = cmp.Or(o.PollInterval, defaultPollInterval)
 	o.StreakExpiry = cmp.Or(o.StreakExpiry, defaultStreakExpiry)
-	o.Retention = cmp.Or(o.Retention, defaultRetention)
-	f.options = o
+	f.options, f.writer = o, newWriter(store, cmp.Or(o.Retention, defaultRetention))
 
 	for range workers {
 		f.running.Go(f.work)
@@ -117,12 +112,6 @@ func (o Options) check(store Store) error {
 	notNegative("StreakExpiry", o.StreakExpiry)
 	notNegative("Retention", o.Retention)
 	return errors.Join(errs...)
-}
-
-// newID names a process for operators. The random part tells apart containers that share the rest.
-func newID() string {
-	host, _ := os.Hostname() // it is only a label
-	return fmt.Sprintf("%.40s:%d:%.8s", strings.ToValidUTF8(host, "?"), os.Getpid(), rand.Text())
 }
 
 // Share joins cb to the breakers of the same name in other processes, until Close. It first takes up what is

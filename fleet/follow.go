@@ -14,9 +14,6 @@ var followers = map[decision]func(v *visit, n notes) bool{
 
 func (v *visit) follow(n notes) bool {
 	r := v.record
-	if r.Version < v.known.Version && !r.rule().holds() && !v.known.rule().holds() {
-		return true // the store has gone back from one closed record to another
-	}
 	if !followers[r.Decision](v, n) {
 		return false
 	}
@@ -60,7 +57,7 @@ func (v *visit) followRecovery(n notes) bool {
 
 func (v *visit) followReset(n notes) bool {
 	p := n.position
-	news := v.joined && v.record.By != v.fleet.id
+	news := v.joined && v.record.By != v.fleet.id && v.record.Version > v.known.Version
 	return !p.Down && !p.Forced && !news || v.breaker.Reset(p.Generation)
 }
 

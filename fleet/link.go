@@ -50,7 +50,8 @@ type notes struct {
 	// failed says that this process has opened the breaker by its own failures, and suspect that another has closed
 	// it since. Both last until a success here.
 	failed, suspect bool
-	successes       uint64 // when it failed
+	failedAt        time.Time
+	successes       uint64 // at that time
 }
 
 // Changed implements [hook.Observer].
@@ -79,8 +80,11 @@ func (l *link) Changed(p hook.Position, cause hook.Cause) {
 func (l *link) propose(p hook.Position, cause hook.Cause) {
 	next := &proposal{decision: decisionOf(p, cause), manual: cause == hook.Manual, at: p.At, until: p.RetryAt, outage: p.Outage}
 	if p.Down && cause == hook.Results {
-		next.repeat, next.private = l.failed, l.suspect
-		l.failed, l.successes = true, p.Successes
+		if l.failed {
+			next.failingSince, next.private = l.failedAt, l.suspect
+		} else {
+			l.failed, l.failedAt, l.successes = true, p.At, p.Successes
+		}
 	}
 	if l.latest = next; rules[next.decision].command {
 		l.command, l.latest = next, nil

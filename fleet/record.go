@@ -31,10 +31,13 @@ type record struct {
 	Manual    bool      `json:"manual,omitzero"`
 	Repeat    bool      `json:"repeat,omitzero"`
 
-	Outage  outage    `json:"outage,omitzero"`
-	Lease   lease     `json:"lease,omitzero"`
-	Streak  streak    `json:"streak,omitzero"`
+	Outage outage `json:"outage,omitzero"`
+	Lease  lease  `json:"lease,omitzero"`
+	Streak streak `json:"streak,omitzero"`
+
+	// These make each write unlike any other, so that a store can tell one that is repeated from another's.
 	Updated time.Time `json:"updated"`
+	Writer  string    `json:"writer"`
 }
 
 // A stamp identifies a decision. Version is its time in microseconds, or one more than that of the decision before
@@ -113,7 +116,7 @@ func (r record) check() error {
 		r.PeriodMS < 0 || r.PeriodMS > maxPeriodMS,
 		r.Outage.Periods < 0 || r.Outage.Periods > maxCount || r.Streak.Failures > maxCount:
 		return errors.New("a number is out of range")
-	case max(len(r.By), len(r.Lease.Holder)) > maxIDSize:
+	case max(len(r.By), len(r.Lease.Holder), len(r.Writer)) > maxIDSize:
 		return errors.New("a process's name is too long")
 	}
 	return nil

@@ -2,9 +2,12 @@ package fleet
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"strings"
 	"time"
 )
 
@@ -49,14 +52,28 @@ func load(ctx context.Context, store Store, names ...string) ([]view, error) {
 	return views, nil
 }
 
+// A writer is one process's right to change records.
+type writer struct {
+	store     Store
+	id        string
+	retention time.Duration
+}
+
+// newWriter names the process for operators. The random part tells apart containers that share the rest.
+func newWriter(store Store, retention time.Duration) writer {
+	host, _ := os.Hostname() // it is only a label
+	id := fmt.Sprintf("%.40s:%d:%.8s", strings.ToValidUTF8(host, "?"), os.Getpid(), rand.Text())
+	return writer{store: store, id: id, retention: retention}
+}
+
 // write replaces what v shows with r, and makes v show that. A hint that fails is returned apart.
-func (v *view) write(ctx context.Context, store Store, r *record, retention time.Duration, hint bool) (hintErr, err error) {
-	r.Updated = v.store
+func (w writer) write(ctx context.Context, v *view, r *record, hint bool) (hintErr, err error) {
+	r.Updated, r.Writer = v.store, w.id
 	data, err := json.Marshal(r)
 	if err != nil {
 		return nil, about(v.name, err)
 	}
-	swapped, err := store.Swap(ctx, v.name, Write{Old: v.Data, New: data, TTL: r.ttl(v.store, retention), Hint: hint})
+	swapped, err := w.store.Swap(ctx, v.name, Write{Old: v.Data, New: data, TTL: r.ttl(v.store, w.retention), Hint: hint})
 	if swapped {
 		v.Data = data
 		return err, nil

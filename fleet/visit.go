@@ -129,8 +129,7 @@ func (v *visit) decide() error {
 // enlist keeps a healthy breaker in the operator's listing. Past a lone breaker's first visit that is rationed, and
 // a group that has begun to evict is left out, since there may be no end to its keys.
 func (v *visit) enlist() error {
-	retention := v.fleet.options.Retention
-	if v.record.rule().forced || v.store.Sub(v.record.Updated) < retention/2 {
+	if v.record.rule().forced || v.store.Sub(v.record.Updated) < v.fleet.retention/2 {
 		return nil
 	}
 	first := v.group == nil && v.why&joining != 0
@@ -143,7 +142,7 @@ func (v *visit) enlist() error {
 func (v *visit) save(r record, hint bool) error {
 	ctx, cancel := context.WithTimeout(v.fleet.ctx, patience)
 	defer cancel()
-	hintErr, err := v.write(ctx, v.fleet.store, &r, v.fleet.options.Retention, hint)
+	hintErr, err := v.fleet.write(ctx, &v.view, &r, hint)
 	if hintErr != nil {
 		v.fleet.faults.hintsFailed(hintErr)
 	}
