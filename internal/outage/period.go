@@ -8,14 +8,13 @@ import (
 
 // The adaptive period.
 const (
-	first    = 250 * time.Millisecond
+	first    = 225 * time.Millisecond // with jitter, just under a quarter of a second
 	shortest = 100 * time.Millisecond
 	longest  = 30 * time.Second
-	patience = 1.4
 )
 
 // jitter keeps processes that tripped together from probing together.
-const jitter = 0.2
+const jitter = 0.1
 
 // Limits are the settings OpenTimeout and MaxOpenTimeout.
 type Limits struct{ Base, Max time.Duration }
@@ -33,13 +32,15 @@ func (o *Outage) Period(l Limits, now time.Time, refused uint64, retryAfter time
 }
 
 // adaptive balances two costs. Each period ends in a probe that may be wasted, and the last one refuses, on
-// average, half a period's calls after the upstream is back. For an outage of age t and r calls a second, their
-// sum is least at a period near √(2t/r), which is √2·t/√(calls refused).
+// average, half a period's calls after the upstream is back. If outages could be of any length, the sum would be
+// least with a period of about 2·age/√refused. Real ones are mostly minutes at most, and a power of 0.6 suits that
+// better; the simulation in bench/outagesim chose it. The 6 keeps the period from leaping when there is little
+// traffic, or callers wait for RetryAt: it then adds about 1.3 times the age.
 func (o *Outage) adaptive(now time.Time, refused uint64) float64 {
 	if o.Periods <= 1 {
 		return float64(first)
 	}
-	return patience * float64(now.Sub(o.Began)) / math.Sqrt(float64(refused-o.RefusedAtBegin+1))
+	return 3.8 * float64(now.Sub(o.Began)) / math.Pow(float64(refused-o.RefusedAtBegin)+6, 0.6)
 }
 
 // around returns a random duration near aim and within the limits.
