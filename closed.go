@@ -93,7 +93,7 @@ func (s *closedState) record(t ticket, r result) Outcome {
 }
 
 func (s *closedState) recordError(r result) Outcome {
-	hung := r.progress == abandoned && s.hang.Run() >= hangPatience
+	hung := r.progress == abandoned && s.cb.state() == s && s.hang.Run() >= hangPatience
 	if r.outcome == Ignored && !hung {
 		s.countIgnored()
 		return Ignored

@@ -1,0 +1,159 @@
+package circuitbreaker_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"strings"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+func fetchPrice(context.Context, string) (int, error) { return 0, errors.New("connection refused") }
+
+func Example() {
+	ctx := context.Background()
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "prices"})
+
+	price, err := circuitbreaker.Do(ctx, cb, func(ctx context.Context) (int, error) {
+		return fetchPrice(ctx, "tea")
+	})
+	if errors.Is(err, circuitbreaker.ErrOpenState) {
+		fmt.Println("prices are down, and fetchPrice was not called")
+	}
+
+	fmt.Println(price, err, cb.Counts().Failures)
+	// Output: 0 connection refused 1
+}
+
+func ExampleSettings() {
+	cb, err := circuitbreaker.New(circuitbreaker.Settings{
+		Name:        "orders",
+		FailureRate: 0.5, // of at least 20 results in the last 10 s
+		CallTimeout: 2 * time.Second,
+		Classify: func(err error) circuitbreaker.Outcome {
+			if errors.Is(err, sql.ErrNoRows) {
+				return circuitbreaker.Success // the database answered
+			}
+			return circuitbreaker.Failure
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	err = cb.Run(context.Background(), func(context.Context) error { return sql.ErrNoRows })
+	fmt.Println(err, "- successes:", cb.Counts().Successes)
+	// Output: sql: no rows in result set - successes: 1
+}
+
+func ExampleRejectedError() {
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "prices"})
+	defer cb.Reset()
+	cb.Trip(time.Hour)
+	err := cb.Run(context.Background(), func(context.Context) error { return nil })
+
+	var refusal *circuitbreaker.RejectedError
+	if errors.As(err, &refusal) && !refusal.RetryAt.IsZero() {
+		fmt.Println(refusal, "for", time.Until(refusal.RetryAt).Round(time.Minute))
+	}
+	// Output: circuit breaker "prices" is open for 1h0m0s
+}
+
+func openStream(context.Context) (io.ReadCloser, error) {
+	return io.NopCloser(strings.NewReader("a long report")), nil
+}
+
+func download(ctx context.Context, cb *circuitbreaker.CircuitBreaker, to io.Writer) error {
+	permit, err := cb.Allow(ctx)
+	if err != nil {
+		return err
+	}
+	defer permit.Fail(nil) // counts only if a panic skips Done
+
+	stream, err := openStream(permit.Context())
+	if err == nil {
+		defer stream.Close()
+		permit.Answered()
+		_, err = io.Copy(to, stream)
+	}
+	permit.Done(err)
+	return err
+}
+
+func ExampleCircuitBreaker_Allow() {
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{SlowCall: time.Minute})
+	var report strings.Builder
+	err := download(context.Background(), cb, &report)
+	fmt.Println(report.String(), err, cb.Counts().Successes)
+	// Output: a long report <nil> 1
+}
+
+func ExampleCircuitBreaker_Execute() {
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{})
+	fmt.Println(cb.Execute(func() (any, error) { return "pong", nil }))
+	// Output: pong <nil>
+}
+
+func ExampleCircuitBreaker_OnEnter() {
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "prices", OpenTimeout: time.Minute})
+	defer cb.Reset()
+
+	cancel := cb.OnEnter(circuitbreaker.StateOpen, func(t circuitbreaker.Transition) {
+		fmt.Printf("%s opened after %d failures: %v\n", t.Name, t.Ended.Counts.Failures, t.Err)
+	})
+	defer cancel()
+
+	for range 10 {
+		_, _ = circuitbreaker.Do(context.Background(), cb, func(ctx context.Context) (int, error) { return fetchPrice(ctx, "tea") })
+	}
+	// Output: prices opened after 6 failures: connection refused
+}
+
+func ExampleCircuitBreaker_History() {
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{ConsecutiveFailures: 2, OpenTimeout: time.Minute})
+	for range 5 {
+		_, _ = circuitbreaker.Do(context.Background(), cb, func(ctx context.Context) (int, error) { return fetchPrice(ctx, "tea") })
+	}
+	cb.Reset()
+
+	for _, g := range cb.History() {
+		fmt.Println(g.Number, g.State, "failed:", g.Counts.Failures, "refused:", g.Counts.Rejected)
+	}
+	// Output:
+	// 1 closed failed: 2 refused: 0
+	// 2 open failed: 0 refused: 3
+}
+
+func ExampleCircuitBreaker_Configure() {
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{FailureRate: 0.5, DryRun: true})
+
+	settings := cb.Settings()
+	settings.DryRun = false
+	if err := cb.Configure(settings); err != nil {
+		log.Fatal(err)
+	}
+
+	fmt.Println(cb.Snapshot().DryRun, cb.Settings().FailureRate)
+	// Output: false 0.5
+}
+
+func ExampleGroup() {
+	shards, err := circuitbreaker.NewGroup(circuitbreaker.Settings{Name: "db"}, 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	shards.Get("eu-1").ForceOpen()
+
+	for _, shard := range []string{"eu-1", "us-1"} {
+		err := shards.Get(shard).Run(context.Background(), func(context.Context) error { return nil })
+		fmt.Println(shard, err)
+	}
+	// Output:
+	// eu-1 circuit breaker "db/eu-1" is open
+	// us-1 <nil>
+}

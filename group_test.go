@@ -1,0 +1,167 @@
+package circuitbreaker_test
+
+import (
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	. "github.com/circuitbreaker/circuitbreaker" //nolint:revive // the tests read as the manual does
+)
+
+func newGroup(t *testing.T, s Settings, maxKeys int) *Group {
+	g, err := NewGroup(s, maxKeys)
+	equal(t, err, nil)
+	return g
+}
+
+func members(g *Group) (names []string) {
+	for cb := range g.All() {
+		names = append(names, cb.Name())
+	}
+	slices.Sort(names)
+	return names
+}
+
+func TestGroupMembers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGroup(t, Settings{Name: "api", ConsecutiveFailures: 1}, 0)
+		var heard []string
+		a := &rig{CircuitBreaker: g.Get("a"), t: t}
+		cancel := g.OnTransition(func(tr Transition) { heard = append(heard, tr.Name) })
+		a.OnEnter(StateOpen, func(Transition) { heard = append(heard, "enter") })
+		a.calls(1, errDown)
+		equal(t, []State{g.Get("a").State(), g.Get("b").State()}, []State{StateOpen, StateClosed})
+		g.Get("b").Reset()
+		cancel()
+		g.Get("b").Reset()
+		equal(t, heard, []string{"api/a", "enter", "api/b"})
+
+		equal(t, a.Configure(Settings{}), nil)
+		equal(t, g.Get("b").Settings(), Settings{Name: "api/b", ConsecutiveFailures: 1})
+		equal(t, members(g), []string{"api/a", "api/b"})
+		for range g.All() {
+			break
+		}
+	})
+	g := newGroup(t, Settings{}, 0)
+	for i := range 10_001 {
+		g.Get(strconv.Itoa(i))
+	}
+	equal(t, len(members(g)), 10_000)
+	equal(t, testing.AllocsPerRun(100, func() { g.Get("77") }), 0)
+}
+
+// TestGroupEviction runs scripts on a group of three. A letter gets that key; then ! trips it for a minute,
+// # forces it open and + forces it closed. A dot waits half a minute, and - resets the breaker last forced.
+func TestGroupEviction(t *testing.T) {
+	for script, want := range map[string]string{
+		"a b c d":                   "bcd",
+		"a b c a d":                 "acd",
+		"a b c c b a d":             "abd",
+		"a b c a b c a d":           "acd",
+		"a b c a d a e a f":         "aef",
+		"a! b c d e":                "ade",
+		"a! b! c! d":                "bcd",
+		"a! b! c! a d":              "acd",
+		"a! b! c! d! b e":           "bde",
+		"a! b c d . . e":            "cde",
+		"a! . b! c d . e":           "bde",
+		"a# b+ c! d e":              "abe",
+		"a# b# c# d e":              "abce",
+		"a# b c d - e":              "cde",
+		"a# b# c# d - e":            "abe",
+		"a! b! c d a# e! f! g! h !": "agh",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			g := newGroup(t, Settings{}, 3)
+			var last, forced *CircuitBreaker
+			for _, op := range strings.ReplaceAll(script, " ", "") {
+				switch op {
+				case '!':
+					last.Trip(time.Minute)
+				case '#':
+					forced = last
+					last.ForceOpen()
+				case '+':
+					last.ForceClosed()
+				case '-':
+					forced.Reset()
+				case '.':
+					sleep(30 * time.Second)
+				default:
+					last = g.Get(string(op))
+				}
+			}
+			if got := strings.Join(members(g), ""); got != want {
+				t.Errorf("%s: the members are %s, want %s", script, got, want)
+			}
+		})
+	}
+}
+
+func TestEvictedBreakerWorksDetached(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGroup(t, Settings{}, 1)
+		g.OnTransition(func(tr Transition) { t.Errorf("the group heard %+v", tr) })
+		old := &rig{CircuitBreaker: g.Get("a"), t: t}
+		g.Get("b")
+		old.calls(6, errDown)
+		old.is(StateOpen)
+		equal(t, g.Get("a").State(), StateClosed)
+	})
+}
+
+func TestGroupMemoryStaysFlat(t *testing.T) {
+	g := newGroup(t, Settings{}, 1000)
+	open := g.Get("open")
+	open.Trip(time.Hour)
+	defer open.Reset()
+	keys, early := 1_000_000, int64(0)
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		keys /= 10 // the race detector makes each key ten times dearer
+	}
+	for i := range keys {
+		key := strconv.Itoa(i)
+		if g.Get(key); i%16 == 0 {
+			g.Get(key)
+		}
+		if i == 10_000 {
+			early = heapBytes()
+		}
+	}
+	between(t, heapBytes()-early, -1<<40, 1<<20)
+	equal(t, g.Get("open") == open, true)
+}
+
+func TestGroupUnderContention(t *testing.T) {
+	g := newGroup(t, Settings{OpenTimeout: 50 * time.Microsecond}, 20)
+	var wg sync.WaitGroup
+	pinned := make([]*CircuitBreaker, 8)
+	g.OnTransition(func(Transition) { g.Get("from a subscriber") })
+	for i := range pinned {
+		pinned[i] = g.Get("pinned" + strconv.Itoa(i))
+		pinned[i].ForceClosed()
+	}
+	for w := range 8 {
+		wg.Go(func() {
+			for i := range 2000 {
+				key := strconv.Itoa(i * (w + 1) % 50)
+				cb := g.Get(key)
+				if cb.Name() != key || g.Get(pinned[w].Name()) != pinned[w] {
+					t.Errorf("a wrong breaker for %s or %s", key, pinned[w].Name())
+				}
+				if i%5 == 0 {
+					cb.Trip(0)
+					cb.Reset()
+				}
+			}
+		})
+	}
+	wg.Wait()
+	between(t, len(members(g)), 19, 21) // a timer's subscriber may be adding a key
+}
