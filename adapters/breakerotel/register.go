@@ -81,7 +81,7 @@ func (e *exporter) observe(_ context.Context, o metric.Observer) error {
 	}
 
 	// Past its cardinality limit the SDK merges the points that come last, so let those be the closed breakers'.
-	slices.SortFunc(readings, func(a, b reading.Reading) int {
+	slices.SortStableFunc(readings, func(a, b reading.Reading) int {
 		return cmp.Compare(a.InState[circuitbreaker.StateClosed], b.InState[circuitbreaker.StateClosed])
 	})
 	for _, r := range readings {

@@ -19,6 +19,12 @@ var (
 	inFlight = describe("circuitbreaker_calls_in_flight", reading.InFlightHelp)
 )
 
+// These are in the order of their names, as the readings are, so that the registry finds the series sorted.
+var (
+	states   = []circuitbreaker.State{circuitbreaker.StateClosed, circuitbreaker.StateHalfOpen, circuitbreaker.StateOpen}
+	outcomes = []circuitbreaker.Outcome{circuitbreaker.Failure, circuitbreaker.Ignored, circuitbreaker.Success}
+)
+
 func describe(metric, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(metric, help, append([]string{"name"}, labels...), nil)
 }
@@ -49,11 +55,11 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, kind, float64(n), labels...)
 	}
 	for _, r := range c.sources.Read() {
-		for s, n := range r.InState {
-			send(state, prometheus.GaugeValue, n, r.Name, circuitbreaker.State(s).String())
+		for _, s := range states {
+			send(state, prometheus.GaugeValue, r.InState[s], r.Name, s.String())
 		}
-		for o, n := range r.Calls {
-			send(calls, prometheus.CounterValue, n, r.Name, circuitbreaker.Outcome(o).String())
+		for _, o := range outcomes {
+			send(calls, prometheus.CounterValue, r.Calls[o], r.Name, o.String())
 		}
 		send(refusals, prometheus.CounterValue, r.Refusals, r.Name)
 		send(trips, prometheus.CounterValue, r.Trips, r.Name)

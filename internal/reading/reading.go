@@ -46,27 +46,30 @@ func (s Sources) Validate() error {
 	return nil
 }
 
-// Read returns a reading for each name, in the order first met. A breaker that is yielded twice counts once.
+// Read returns a reading for each name, sorted by name. A breaker that is yielded twice counts once.
 func (s Sources) Read() []Reading {
-	var breakers []*circuitbreaker.CircuitBreaker
-	for _, seq := range s {
-		breakers = slices.AppendSeq(breakers, seq)
+	type member struct {
+		name string
+		cb   *circuitbreaker.CircuitBreaker
 	}
-	readings := make([]Reading, 0, len(breakers))
-	places := make(map[string]int, len(breakers))
-	seen := make(map[*circuitbreaker.CircuitBreaker]bool, len(breakers))
-	for _, cb := range breakers {
-		if cb == nil || seen[cb] {
-			continue
+	var members []member
+	seen := map[*circuitbreaker.CircuitBreaker]bool{nil: true}
+	for _, seq := range s {
+		for cb := range seq {
+			if !seen[cb] {
+				seen[cb] = true
+				members = append(members, member{escape(cb.Name()), cb})
+			}
 		}
-		seen[cb] = true
-		place, known := places[cb.Name()]
-		if !known {
-			place = len(readings)
-			places[cb.Name()] = place
-			readings = append(readings, Reading{Name: escape(cb.Name())})
+	}
+	slices.SortFunc(members, func(a, b member) int { return strings.Compare(a.name, b.name) })
+
+	readings := make([]Reading, 0, len(members))
+	for i, m := range members {
+		if i == 0 || m.name != members[i-1].name {
+			readings = append(readings, Reading{Name: m.name})
 		}
-		readings[place].add(cb.Snapshot())
+		readings[len(readings)-1].add(m.cb.Snapshot())
 	}
 	return readings
 }
