@@ -91,9 +91,9 @@ func TestBreakerRecoversWhenTheCheckerStops(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cb := circuitbreaker.MustNew(settings{})
 		start(t, guard.HealthCheck{Check: failing}, cb)()
-		time.Sleep(8*time.Second - 1)
+		time.Sleep(8*time.Second - time.Nanosecond)
 		wantState(t, cb, circuitbreaker.StateOpen)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		wantState(t, cb, circuitbreaker.StateHalfOpen)
 	})
 }

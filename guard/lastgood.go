@@ -43,7 +43,7 @@ type kept[K, V any] struct {
 }
 
 func (g *lastGood[K, V]) remember(key K, value V) {
-	if key != key { //nolint:staticcheck // a key that holds a NaN could be neither found nor deleted
+	if key != key { // a key that holds a NaN could be neither found nor deleted
 		return
 	}
 	now := time.Since(g.epoch)

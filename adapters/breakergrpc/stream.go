@@ -91,7 +91,7 @@ func (s *stream) header() (metadata.MD, error) {
 
 func (s *stream) SendMsg(m any) error {
 	err := s.ClientStream.SendMsg(m)
-	if err != nil && err != io.EOF { // EOF only says that RecvMsg has the status
+	if err != nil && err != io.EOF { //nolint:errorlint // a bare EOF only says that RecvMsg has the status
 		s.end(err)
 	}
 	return err
@@ -105,7 +105,7 @@ func (s *stream) RecvMsg(m any) error {
 	}
 	err := s.ClientStream.RecvMsg(m)
 	switch {
-	case err == io.EOF:
+	case err == io.EOF: //nolint:errorlint // a wrapped EOF is a fault, not the end
 		s.end(nil)
 	case err != nil || s.oneReply:
 		s.end(err)

@@ -95,11 +95,11 @@ func TestEveryEndingSettlesOnce(t *testing.T) {
 		"SendMsg fails": {hang, func(ctx context.Context, _ func(), r *rig) error {
 			return r.open(ctx, bidi, grpc.MaxCallSendMsgSize(1)).SendMsg(&testpb.Payload{Body: []byte("long")})
 		}, codes.ResourceExhausted, ignored},
-		"SendMsg meets EOF": {answer(errDown), func(ctx context.Context, _ func(), r *rig) error {
+		"SendMsg meets EOF": {answer(status.Error(codes.NotFound, "")), func(ctx context.Context, _ func(), r *rig) error {
 			s := r.open(ctx, bidi)
 			r.await("EOF", func() bool { return errors.Is(s.SendMsg(&testpb.Empty{}), io.EOF) })
 			return recv(s)
-		}, codes.Unavailable, failure},
+		}, codes.NotFound, success},
 	} {
 		// With CallTimeout, settling the permit cancels the stream's context, which must not hide its status.
 		for _, timeout := range []time.Duration{0, time.Hour} {
