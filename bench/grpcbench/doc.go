@@ -1,0 +1,2 @@
+// Package grpcbench times the gRPC interceptors, over stubs, beside failsafegrpc.
+package grpcbench

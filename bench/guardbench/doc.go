@@ -1,0 +1,2 @@
+// Package guardbench times the decorator, the fallbacks and futures.
+package guardbench
