@@ -17,10 +17,14 @@ type Permit struct {
 // Allow is the first of two steps, for a call that does not fit in one function: a stream, or a result that is
 // read later. It returns a permit, or a [*RejectedError], or the error of a ctx that is already done.
 func (cb *CircuitBreaker) Allow(ctx context.Context) (*Permit, error) {
+	// Allow is small enough to be inlined, so a permit that stays in its caller's function is not allocated.
+	return cb.allow(ctx, &Permit{})
+}
+
+func (cb *CircuitBreaker) allow(ctx context.Context, p *Permit) (*Permit, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	p := new(Permit)
 	c := &p.call
 	c.aim(ctx, cb, cb.state())
 	if refusal := c.begin(c.state.admit(c.settings)); refusal != nil {
