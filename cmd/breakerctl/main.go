@@ -1,0 +1,91 @@
+// Breakerctl shows and sets the circuit breakers that a fleet shares through Redis or a folder, and holds one open
+// while a health check fails. Run "breakerctl --help", or see docs/breakerctl.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"reflect"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
+)
+
+const description = `Show and set the circuit breakers that a fleet shares. The store is one of:
+
+    /var/lib/breakers                                   a folder
+    redis://user:password@host:6379/0                   one server; rediss for TLS
+    redis+sentinel://host:26379?master_name=main        Sentinel
+    redis+cluster://host:6379?addr=host2:6379           Cluster
+
+Exit codes: 0 done, 1 the check failed, 2 wrong usage, 3 unknown name, 4 the store failed, 5 the breaker is forced.`
+
+type commandLine struct {
+	globals
+
+	List        listCommand        `cmd:"" help:"List every breaker."`
+	Show        showCommand        `cmd:"" help:"Show all that is stored about a breaker."`
+	Watch       watchCommand       `cmd:"" help:"Print breakers, and then each change, until interrupted."`
+	Trip        tripCommand        `cmd:"" help:"Open a breaker for a time, after which it recovers as usual."`
+	ForceOpen   forceOpenCommand   `cmd:"" help:"Refuse every call, until reset."`
+	ForceClosed forceClosedCommand `cmd:"" help:"Keep a breaker from tripping, until reset."`
+	Reset       resetCommand       `cmd:"" help:"Close a breaker, lift any force and forget its failures."`
+	Check       checkCommand       `cmd:"" help:"Test a TCP address, a URL or a command, and hold a breaker open if it fails."`
+}
+
+type globals struct {
+	storeFlags
+	JSON bool `help:"Print JSON."`
+}
+
+func main() {
+	logging.Disable() // go-redis's log bypasses complain, and the faults that matter come back as errors
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the program at once
+	err := run(ctx, os.Args[1:])
+	if errors.Is(err, context.Canceled) {
+		err = errInterrupted
+	}
+	if err != nil {
+		complain(err)
+	}
+	os.Exit(exitCode(err))
+}
+
+func run(ctx context.Context, args []string) error {
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	var line commandLine
+	parser := kong.Must(&line,
+		kong.Name("breakerctl"), kong.Description(description), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Vars{"prefix": redisstore.DefaultPrefix}, kong.KindMapper(reflect.String, kong.MapperFunc(verbatim)),
+		kong.BindFor(ctx), kong.Bind(&line.globals))
+	command, err := parser.Parse(args)
+	if err != nil {
+		// The parser's errors quote arguments, so the one to show is the one that it finds with the secrets gone.
+		concealed := make([]string, len(args))
+		for i, arg := range args {
+			concealed[i] = conceal(arg)
+		}
+		if _, err = parser.Parse(concealed); err == nil {
+			err = errors.New("the arguments are not valid")
+		}
+		return usagef("%w (see breakerctl --help)", err)
+	}
+	return command.Run()
+}
+
+// verbatim replaces kong's decoder of strings, which goes through JSON and so alters bytes that are not UTF-8.
+func verbatim(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("string")
+	target.SetString(fmt.Sprint(token.Value))
+	return err
+}

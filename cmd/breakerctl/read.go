@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/fleet"
+)
+
+type listCommand struct{}
+
+func (listCommand) Run(ctx context.Context, g *globals) error {
+	s, err := g.open(false)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	statuses, err := s.admin.List(ctx)
+	if err != nil {
+		return err
+	}
+	var unreadable []error
+	reports := make(table, len(statuses))
+	for i, status := range statuses {
+		if reports[i] = reportOf(status); status.Err != nil {
+			unreadable = append(unreadable, status.Err)
+		}
+	}
+	if err := g.print(reports); err != nil || len(unreadable) == 0 {
+		return err
+	}
+	return fmt.Errorf("%d of %d records cannot be read; the first: %w", len(unreadable), len(statuses), unreadable[0])
+}
+
+type showCommand struct {
+	Name name `arg:"" help:"The breaker's name, as list prints it."`
+}
+
+func (c showCommand) Run(ctx context.Context, g *globals) error {
+	s, err := g.open(false)
+	if err != nil {
+		return err
+	}
+	status, err := s.do(ctx, (*fleet.Admin).Get, c.Name)
+	if err != nil {
+		return err
+	}
+	return g.print(reportOf(status))
+}
+
+type watchCommand struct {
+	Names []name `arg:"" optional:"" help:"The breakers to watch; all if none is named."`
+}
+
+func (c watchCommand) Run(ctx context.Context, g *globals) error {
+	s, err := g.open(false)
+	if err != nil {
+		return err
+	}
+	names := make([]string, len(c.Names))
+	for i, n := range c.Names {
+		if _, err := s.do(ctx, (*fleet.Admin).Get, n); err != nil && !errors.Is(err, fleet.ErrDamaged) {
+			return err
+		}
+		names[i] = string(n)
+	}
+	if !g.JSON {
+		fmt.Printf(changeFormat, "TIME", heading)
+	}
+	watching, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	fail(s.admin.Watch(watching, func(status fleet.Status) {
+		if err := g.print(change{Time: time.Now().UTC(), report: reportOf(status)}); err != nil {
+			fail(err)
+		}
+	}, names...))
+	if ctx.Err() != nil {
+		return nil // a signal is how a watch is meant to end
+	}
+	return context.Cause(watching)
+}
