@@ -236,30 +236,35 @@ func TestNewerRecordIsReportedAndLeftAlone(t *testing.T) {
 	}
 }
 
-// slowStore takes a while over each Load.
-type slowStore struct{ fleet.Store }
-
-func (s slowStore) Load(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
-	time.Sleep(10 * ms)
-	return s.Store.Load(ctx, names)
-}
-
 func TestShareStillLoadsWhileWritesFail(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.once(slowly, errUpstream)
 		w.readOnly.Store(true)
-		f := fleet.New(slowStore{&wire{Store: w.store, w: w}}, fleet.Options{OnError: func(error) {}})
-		defer f.Close()
-		cb := circuitbreaker.MustNew(settings{Name: name})
-		w.must(f.Share(w.Context(), circuitbreaker.MustNew(settings{Name: "unwritten"})))
-		w.must(f.Share(w.Context(), cb))
-		w.expect(open, &process{CircuitBreaker: cb})
+		p := w.connect(fleet.Options{})
+		p.wire.slow.Store(true)
+		p.CircuitBreaker = circuitbreaker.MustNew(settings{Name: name})
+		w.must(p.fleet.Share(w.Context(), circuitbreaker.MustNew(settings{Name: "unwritten"})))
+		w.must(p.fleet.Share(w.Context(), p.CircuitBreaker))
+		w.expect(open, p)
 	})
 }
 
-func TestUnansweredAskDoesNotBlockTheProbe(t *testing.T) {
+// stuckStore ignores its context while the world is frozen.
+type stuckStore struct {
+	fleet.Store
+	w *world
+}
+
+func (s stuckStore) Load(_ context.Context, names []string) ([]fleet.Entry, time.Time, error) {
+	return s.Store.Load(s.w.Context(), names)
+}
+
+func TestStoreThatIgnoresItsContextBlocksNeitherProbeNorClose(t *testing.T) {
 	simulate(t, func(w *world) {
-		p := w.start(slowly)
+		f := fleet.New(stuckStore{&wire{Store: w.store, w: w}, w}, fleet.Options{})
+		defer f.Close()
+		p := &process{CircuitBreaker: circuitbreaker.MustNew(settings{Name: name})}
+		w.must(f.Share(w.Context(), p.CircuitBreaker))
 		p.Trip(time.Second)
 		time.Sleep(time.Second - ms)
 		w.frozen.Store(true)

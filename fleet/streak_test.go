@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -134,4 +135,31 @@ func TestHealthyTrafficCostsTheStoreNothing(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestFailureBetweenSuccessesIsNotStored(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(settings{})
+		for range 100 {
+			p.call(nil)
+			p.fail(1)
+			time.Sleep(100 * ms)
+		}
+		w.expectStreak(0)
+		time.Sleep(2 * time.Second)
+		w.expectStreak(1) // no success has followed the last
+	})
+}
+
+// TestEqualWritesBothCount has two processes write the same count at the same instant.
+func TestEqualWritesBothCount(t *testing.T) {
+	simulate(t, func(w *world) {
+		for _, p := range w.startMany(2, settings{}) {
+			synctest.Wait()
+			p.wire.slow.Store(true)
+			p.fail(1)
+		}
+		time.Sleep(100 * ms)
+		w.expectStreak(2)
+	})
 }

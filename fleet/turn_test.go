@@ -302,3 +302,39 @@ func TestFailedProbeCannotUndoARecovery(t *testing.T) {
 		w.expect(closed, sound)
 	})
 }
+
+func TestProcessThatFailedLetsAnotherProbeFirst(t *testing.T) {
+	simulate(t, func(w *world) {
+		bad, sound := w.start(slowly), w.start(slowly)
+		bad.fail(1)
+		var probes atomic.Int64
+		w.traffic(bad, 10*ms, counting(&probes, time.Second, errUpstream))
+		time.Sleep(30*time.Second + 25*ms)
+		w.traffic(sound, 10*ms, healthy)
+		time.Sleep(11 * ms)
+		if w.expect(closed, sound); probes.Load() != 0 {
+			w.Errorf("the process that failed made %d probes", probes.Load())
+		}
+	})
+}
+
+func TestUnusedTurnIsNotTakenOverAtOnce(t *testing.T) {
+	simulate(t, func(w *world) {
+		holder := w.start(slowly)
+		holder.fail(1)
+		time.Sleep(29 * time.Second)
+		other := w.start(slowly)
+		other.wire.cut.Store(true) // so that the first is the one to be ready for a rare call
+		time.Sleep(3 * time.Second)
+		other.wire.cut.Store(false)
+		time.Sleep(2 * time.Second)
+
+		var probes atomic.Int64
+		w.traffic(other, 5*ms, counting(&probes, time.Second, nil))
+		holder.wire.slow.Store(true)
+		w.traffic(holder, 5*ms, counting(&probes, time.Second, nil))
+		if time.Sleep(500 * ms); probes.Load() != 1 {
+			w.Errorf("%d probes", probes.Load())
+		}
+	})
+}

@@ -57,11 +57,15 @@ func simulate(t *testing.T, fn func(w *world)) {
 // A wire is one process's way to the store.
 type wire struct {
 	fleet.Store
-	w   *world
-	cut atomic.Bool
+	w    *world
+	cut  atomic.Bool
+	slow atomic.Bool // each operation takes 10 ms
 }
 
 func (c *wire) cross(ctx context.Context) error {
+	if c.slow.Load() {
+		time.Sleep(10 * ms)
+	}
 	if c.w.frozen.Load() {
 		<-ctx.Done()
 		return ctx.Err()
