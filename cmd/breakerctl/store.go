@@ -92,14 +92,11 @@ func newRedisClient(raw string) (redis.UniversalClient, error) {
 	}
 	u.Scheme = scheme
 	client, err := connect(u.String())
-	if err == nil {
-		return client, nil
+	if err == nil || errors.Is(err, errNoMaster) {
+		return client, err
 	}
-	// go-redis quotes the option that is wrong, and never the user info.
+	// go-redis quotes the option that is wrong, so show only an error that it finds with the password gone.
 	if _, err := connect(passwordOnward.ReplaceAllString(u.String(), "${1}xxxxx")); err != nil && !errors.Is(err, errNoMaster) {
-		return nil, err
-	}
-	if errors.Is(err, errNoMaster) {
 		return nil, err
 	}
 	return nil, errors.New("an option after the password is not valid: put the password last, and write an & in it as %26")

@@ -116,7 +116,7 @@ func TestLeavesNoWorkerBehind(t *testing.T) {
 }
 
 func TestRefusesABadURL(t *testing.T) {
-	r := play(t, ignore, "-redis", "redis://:hunter2%zz@127.0.0.1")
+	r := play(t, ignore, "-redis", "redis://:hunter2")
 	if r.err == nil || r.out != "" || !strings.Contains(r.errOut, "must be a URL") || strings.Contains(r.errOut, "hunter2") {
 		t.Errorf("got %+v", r)
 	}

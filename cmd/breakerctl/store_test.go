@@ -1,0 +1,79 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+)
+
+func TestTopologies(t *testing.T) {
+	t.Parallel()
+	for kind, open := range map[string]func(*testing.T) site{
+		"as typed": func(t *testing.T) site {
+			addr := redistest.Start(t).Addr
+			return clientSite(t, " REDIS://"+addr+"/3/ ", redis.NewClient(&redis.Options{Addr: addr, DB: 3}), "app:")
+		},
+		"sentinel": func(t *testing.T) site {
+			sentinel, master, _ := redistest.StartSentinel(t)
+			where := "redis+sentinel://" + sentinel.Addr + "?master_name=" + redistest.MasterName
+			return clientSite(t, where, redis.NewClient(&redis.Options{Addr: master.Addr}), "app:")
+		},
+		"cluster": func(t *testing.T) site {
+			nodes := redistest.StartCluster(t)
+			client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[2].Addr}})
+			return clientSite(t, "redis+cluster://"+nodes[0].Addr+"?addr="+nodes[1].Addr, client, "app:")
+		},
+	} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			s := open(t)
+			cb := s.share("db")
+			s.run(3, "force-open", "db")
+			s.run(0, "force-open", "db", "--prefix=app:")
+			awaitRefusal(t, cb)
+
+			cmd := s.command("show", "db")
+			cmd.Env = append(cmd.Env, "BREAKERCTL_PREFIX=app:")
+			must(t, cmd.Run())
+		})
+	}
+}
+
+func TestMissingFolder(t *testing.T) {
+	t.Parallel()
+	s := site{t: t, where: filepath.Join(t.TempDir(), "mistyped")}
+	for _, args := range [][]string{{"list"}, {"show", "db"}, {"watch"}, {"reset", "db"}, {"check", "db", "--tcp=DECOY"}} {
+		s.expect(4, "mistyped does not exist", args...)
+	}
+	s.run(2, "trip", "db", "0s", "--create")
+	if _, err := os.Stat(s.where); err == nil {
+		t.Error("the folder was created")
+	}
+	s.expect(2, "redis://host:port", "reset", "db", "--create", "--store", "DECOY")
+	s.run(0, "reset", "db", "--create")
+	s.run(0, "show", "db")
+
+	other := folderSite(t)
+	other.run(0, "show", "db", "--store", s.where) // the flag outranks the environment
+}
+
+func TestStoreFaults(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s := serverSite(t, server)
+	s.run(0, "reset", "db", "--create")
+	watch := s.start("watch")
+	watch.await("closed")
+	server.Do("FLUSHALL")
+	watch.await("gone", "db")
+
+	server.Freeze()
+	s.expect(4, "no answer from Redis", "list", "--store-timeout=100ms")
+	server.Kill()
+	watch.await("breakerctl:")
+	s.expect(4, "refused", "list", "--store", s.where+"?max_retries=-1")
+}
