@@ -103,7 +103,7 @@ func (s scene) agree(first *child, second func() *child) {
 	first.kill()
 	time.Sleep(later)
 	before, b := s.status(), second()
-	// The store's answers are taken to be as old as they can be, so the bounds allow for the time that all took.
+	// A period is off by as long as the store's replies took, so the bounds are tight only in a run that was quick.
 	if left, took := b.left(), time.Since(start); left < period-took || left > period-later/2 && took < 2*later || left > period+took {
 		s.Errorf("%v after a trip for %v, a new process has %v left", took, period, left)
 	}
