@@ -291,6 +291,19 @@ func TestAnsweredStopsTheSlowCallClock(t *testing.T) {
 	})
 }
 
+func TestEveryTripHasACause(t *testing.T) {
+	for want, end := range map[string]func(*Permit){
+		"call outlasted SlowCall":              func(p *Permit) { sleep(time.Minute); p.Done(nil) },
+		"down":                                 func(p *Permit) { sleep(time.Minute); p.Done(errDown) },
+		"call panicked or ended its goroutine": func(p *Permit) { p.Fail(nil) },
+	} {
+		bubble(t, Settings{ConsecutiveFailures: 1, SlowCall: time.Second}, func(t *testing.T, r *rig) {
+			end(r.allow())
+			equal(t, fmt.Sprint(r.last().Err), want)
+		})
+	}
+}
+
 func TestSlotIsFreeBeforeSubscribersRun(t *testing.T) {
 	bubble(t, Settings{MaxConcurrent: 1, ConsecutiveFailures: 1}, func(t *testing.T, r *rig) {
 		inner := errors.New("the subscriber did not run")

@@ -46,10 +46,11 @@ func (s *closedState) admit(settings *Settings) (ticket, *RejectedError) {
 	if s.ramp.Rising() || settings.MaxConcurrent > 0 {
 		return s.admitSome(settings)
 	}
-	if lane := s.tally.TryAdmit(); lane != nil {
-		return ticket{lane: lane, plain: !settings.timed()}, nil
+	t := ticket{lane: s.tally.TryAdmit(), plain: !settings.timed()}
+	if t.lane != nil {
+		return t, nil
 	}
-	return s.accept(ticket{plain: !settings.timed()})
+	return s.accept(t)
 }
 
 // admitSome applies RampUp and MaxConcurrent.

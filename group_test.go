@@ -56,6 +56,15 @@ func TestGroupMembers(t *testing.T) {
 	equal(t, testing.AllocsPerRun(100, func() { g.Get("77") }), 0)
 }
 
+func TestGroupKeysAreExactAndCopied(t *testing.T) {
+	g, before := newGroup(t, Settings{}, 0), heapBytes()
+	for _, key := range []string{"", " a", "A", "a", "a/", "\xff"} {
+		g.Get((key + strings.Repeat("x", 1<<20))[:len(key)])
+	}
+	between(t, heapBytes()-before, -1<<40, 1<<20)
+	equal(t, members(g), []string{"", " a", "A", "a", "a/", "\xff"})
+}
+
 // TestGroupEviction runs scripts on a group of three. A letter gets that key; then ! trips it for a minute,
 // # forces it open and + forces it closed. A dot waits half a minute, and - resets the breaker last forced.
 func TestGroupEviction(t *testing.T) {

@@ -76,6 +76,18 @@ func TestWindowAtAnyAlignment(t *testing.T) {
 	}
 }
 
+func TestDefaultWindowIsTenSeconds(t *testing.T) {
+	for wait, want := range map[time.Duration]State{9700 * time.Millisecond: StateOpen, 10 * time.Second: StateClosed} {
+		bubble(t, Settings{FailureRate: 0.5}, func(_ *testing.T, r *rig) {
+			r.calls(18, errDown)
+			r.calls(1, nil)
+			sleep(wait)
+			r.calls(1, errDown)
+			r.is(want)
+		})
+	}
+}
+
 func TestOldSuccessesDoNotShield(t *testing.T) {
 	bubble(t, Settings{FailureRate: 0.5}, func(_ *testing.T, r *rig) {
 		r.calls(1_000_000, nil)
@@ -236,6 +248,12 @@ func TestRampUp(t *testing.T) {
 		r.halfOpen()
 		r.Reset()
 		equal(t, share(), 1)
+
+		equal(t, r.Configure(Settings{RampUp: time.Hour, DryRun: true}), nil)
+		r.halfOpen()
+		r.calls(1, nil)
+		equal(t, share(), 1)
+		between(t, r.Counts().Rejected, 1700, 1900)
 	})
 }
 

@@ -24,14 +24,14 @@ func TestEveryCallIsFinalOrLate(t *testing.T) {
 		for g := range 4 {
 			wg.Go(func() {
 				for i := range 200 {
-					if g == 0 && i == round {
-						tally.Seal()
-						tally.spread()
-					}
 					note(&rejected, tally.Reject())
 					lane := tally.TryAdmit()
 					if lane == nil {
 						lane = tally.Admit()
+					}
+					if g == 0 && i == round {
+						tally.Seal()
+						tally.spread()
 					}
 					switch note(&requests, lane != nil); {
 					case lane == nil:
