@@ -56,7 +56,7 @@ func TestCheckOnce(t *testing.T) {
 		if got["healthy"] != false || !strings.Contains(got["error"].(string), "HTTP 404") || breaker["state"] != "open" {
 			t.Errorf("check printed %v", got)
 		}
-		if left := breaker["left_ms"].(float64); left < 30e3 {
+		if left := breaker["left_ms"].(float64); left < 60e3 {
 			t.Errorf("the default hold, %v ms, is too short for a cron job", left)
 		}
 		awaitRefusal(t, cb)
