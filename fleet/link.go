@@ -67,10 +67,10 @@ func (l *link) Changed(p hook.Position, cause hook.Cause) {
 	if succeeded || !was.Down && p.At.Sub(was.At) >= suspicion {
 		l.failed, l.suspect = false, false
 	}
-	if halfOpen(p) {
-		l.visitIn(2 * deference)
-	} else {
+	if !halfOpen(p) {
 		l.turn = turn{needed: l.turn.needed, round: l.turn.round + 1}
+	} else if l.turn.asked.IsZero() { // a call can reach the new state before this note does
+		l.visitIn(2 * deference)
 	}
 	if cause != hook.Passive && !l.breaker.Terms().DryRun {
 		l.propose(p, cause)
