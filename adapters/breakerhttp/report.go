@@ -8,12 +8,11 @@ import (
 	"io"
 	"iter"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/circuitbreaker/circuitbreaker"
+	"github.com/circuitbreaker/circuitbreaker/internal/plaintext"
 )
 
 // listingOrder puts first what needs attention.
@@ -80,7 +79,7 @@ func collect(breakers iter.Seq[*circuitbreaker.CircuitBreaker], q query) report 
 		}
 		snapshot := cb.Snapshot()
 		inState[snapshot.Generation.State]++
-		if name := displayName(snapshot.Name); q.contains == "" || strings.Contains(strings.ToLower(name), q.contains) {
+		if name := plaintext.Name(snapshot.Name); q.contains == "" || strings.Contains(strings.ToLower(name), q.contains) {
 			matched = append(matched, &row{name, cb, snapshot})
 		}
 	}
@@ -98,17 +97,6 @@ func collect(breakers iter.Seq[*circuitbreaker.CircuitBreaker], q query) report 
 	}
 	rest := matched[min(q.offset, len(matched)):]
 	return report{s, rest[:min(q.limit, len(rest))]}
-}
-
-// displayName returns a name as it is if it can be read as it is, and otherwise as a Go string literal. JSON would
-// turn every invalid byte into the same character. A name that begins with a quote is quoted too, so that
-// different names always stay different.
-func displayName(name string) string {
-	unprintable := func(r rune) bool { return !strconv.IsPrint(r) }
-	if !utf8.ValidString(name) || strings.HasPrefix(name, `"`) || strings.ContainsFunc(name, unprintable) {
-		return strconv.Quote(name)
-	}
-	return name
 }
 
 // write encodes one breaker at a time: the full histories of 10,000 come to tens of megabytes.

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
+	"github.com/circuitbreaker/circuitbreaker/internal/plaintext"
 )
 
 // A name is a breaker's name, which may be any bytes. It is read and printed as it stands if it is plain text, and
@@ -36,21 +36,7 @@ func (n *name) Decode(ctx *kong.DecodeContext) error {
 	return nil
 }
 
-func (n name) String() string {
-	s := string(n)
-	if strings.HasPrefix(s, `"`) || strings.TrimSpace(s) != s {
-		return strconv.Quote(s)
-	}
-	return printable(s)
-}
-
-// printable quotes text that a terminal might act on, or that JSON would alter.
-func printable(s string) string {
-	if !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(s)
-	}
-	return s
-}
+func (n name) String() string { return plaintext.Name(string(n)) }
 
 // explainUnknown returns err, unless that says that n is unknown. Then n may be a URL typed in the wrong place.
 func (s *store) explainUnknown(ctx context.Context, n name, err error) error {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
+	"github.com/circuitbreaker/circuitbreaker/internal/plaintext"
 )
 
 // An output is printed as text, or as one line of JSON.
@@ -46,8 +47,8 @@ type report struct {
 func reportOf(s fleet.Status) report {
 	r := report{
 		Name: name(s.Name).String(), State: s.State.String(), Forced: s.Forced, Manual: s.Manual,
-		Since: s.Since.UTC(), By: printable(s.By), RetryAt: s.RetryAt.UTC(), LeftMS: s.Left.Milliseconds(),
-		Prober: printable(s.Prober), Failures: s.Failures, LastFailure: s.LastFailure.UTC(),
+		Since: s.Since.UTC(), By: plaintext.Text(s.By), RetryAt: s.RetryAt.UTC(), LeftMS: s.Left.Milliseconds(),
+		Prober: plaintext.Text(s.Prober), Failures: s.Failures, LastFailure: s.LastFailure.UTC(),
 	}
 	if errors.Is(s.Err, fleet.ErrUnknown) {
 		r.State = "gone"

@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/plaintext"
 )
 
 var (
@@ -30,7 +32,7 @@ func conceal(arg string) string {
 
 // message returns an error as one line that is fit to print.
 func message(err error) string {
-	return printable(strings.ReplaceAll(echoedArguments.ReplaceAllString(err.Error(), ""), "\n", "; "))
+	return plaintext.Text(strings.ReplaceAll(echoedArguments.ReplaceAllString(err.Error(), ""), "\n", "; "))
 }
 
 // parseURL has errors that, unlike those of url.Parse, quote nothing.
