@@ -37,7 +37,7 @@ type Settings struct {
 	ReadyToTrip func(Counts) bool
 
 	// OpenTimeout is how long the breaker stays open. Unset, the period adapts to the outage and the traffic: about
-	// 250 ms at first, and always between 100 ms and 30 s.
+	// 200 ms at first, and always between 100 ms and 30 s.
 	OpenTimeout time.Duration
 	// MaxOpenTimeout makes the period double, with jitter, from OpenTimeout up to this.
 	MaxOpenTimeout time.Duration

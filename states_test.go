@@ -394,7 +394,7 @@ func TestAdaptivePeriod(t *testing.T) {
 			}
 			r.Reset()
 			r.calls(6, errDown)
-			between(t, r.period(), 200*time.Millisecond, 250*time.Millisecond)
+			between(t, r.period(), 200*time.Millisecond, 220*time.Millisecond)
 			for range age / gap {
 				time.Sleep(gap)
 				if errors.Is(r.call(errDown), errDown) {

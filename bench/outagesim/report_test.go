@@ -65,7 +65,7 @@ func TestReport(t *testing.T) {
 	shed.print("during the 5 min outage at 200/s", "%.1f%%", slices.Max)
 
 	scoreRatio, shareRatio := score.ours()/slices.Min(score.peers()), share.ours()/slices.Max(share.peers())
-	fmt.Printf("\nOurs over the best peer: score %.2f, share under overload %.2f.\n", scoreRatio, shareRatio)
+	fmt.Printf("\nOurs over the best peer: score %.3f, share under overload %.2f.\n", scoreRatio, shareRatio)
 	if scoreRatio > 0.5 || shareRatio < 1.5 || shed.ours() < 98 {
 		t.Error("want at most half the best peer's score, 1.5 times its share, and 98% refused")
 	}

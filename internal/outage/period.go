@@ -8,7 +8,7 @@ import (
 
 // The adaptive period.
 const (
-	first    = 225 * time.Millisecond // with jitter, just under a quarter of a second
+	first    = 200 * time.Millisecond // before jitter, which only lengthens it
 	shortest = 100 * time.Millisecond
 	longest  = 30 * time.Second
 )
@@ -23,10 +23,13 @@ type Limits struct{ Base, Max time.Duration }
 // up to the longest period that the limits allow.
 func (o *Outage) Period(l Limits, now time.Time, refused uint64, retryAfter time.Duration) time.Duration {
 	var aim float64
-	if l.Base == 0 {
-		aim, l = o.adaptive(now, refused), Limits{shortest, longest}
-	} else {
+	switch {
+	case l.Base > 0:
 		aim, l.Max = math.Ldexp(float64(l.Base), min(o.Periods-1, 64)), max(l.Base, l.Max)
+	case o.Periods <= 1:
+		aim, l = float64(first), Limits{first, longest}
+	default:
+		aim, l = o.adaptive(now, refused), Limits{shortest, longest}
 	}
 	return max(l.around(aim), min(retryAfter, l.Max))
 }
@@ -37,9 +40,6 @@ func (o *Outage) Period(l Limits, now time.Time, refused uint64, retryAfter time
 // better; the simulation in bench/outagesim chose it. The 6 keeps the period from leaping when there is little
 // traffic, or callers wait for RetryAt: it then adds about 1.3 times the age.
 func (o *Outage) adaptive(now time.Time, refused uint64) float64 {
-	if o.Periods <= 1 {
-		return float64(first)
-	}
 	return 3.8 * float64(now.Sub(o.Began)) / math.Pow(float64(refused-o.RefusedAtBegin)+6, 0.6)
 }
 
