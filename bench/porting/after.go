@@ -8,7 +8,9 @@ import (
 	"github.com/circuitbreaker/circuitbreaker"
 )
 
-type after struct{ prices, exports *circuitbreaker.CircuitBreaker }
+type after struct {
+	prices, exports *circuitbreaker.CircuitBreaker
+}
 
 func newAfter(timeout time.Duration, report func(name, from, to string)) guard {
 	settings := circuitbreaker.Settings{
