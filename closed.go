@@ -1,7 +1,6 @@
 package circuitbreaker
 
 import (
-	"sync/atomic"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/gate"
@@ -18,7 +17,7 @@ type closedState struct {
 
 	ramp          gate.Ramp
 	hang          gate.Stopwatch // runs from a cancelled call to the next sign of life
-	ramping, full atomic.Pointer[RejectedError]
+	ramping, full keptRefusal
 }
 
 func (s *closedState) getType() State { return StateClosed }
@@ -56,23 +55,15 @@ func (s *closedState) admit(settings *Settings) (ticket, *RejectedError) {
 // admitSome applies RampUp and MaxConcurrent.
 func (s *closedState) admitSome(settings *Settings) (ticket, *RejectedError) {
 	if s.ramp.Rising() && !s.ramp.Admits(s.start) {
-		return s.refuse(s.refusalOnce(&s.ramping, rampingUp), settings.DryRun)
+		return s.refuse(s.ramping.get(s, rampingUp), settings.DryRun)
 	}
 	if settings.MaxConcurrent == 0 {
 		return s.accept(ticket{})
 	}
 	if !s.cb.slots.Take(settings.MaxConcurrent) {
-		return s.refuse(s.refusalOnce(&s.full, atMaxConcurrent), settings.DryRun)
+		return s.refuse(s.full.get(s, atMaxConcurrent), settings.DryRun)
 	}
 	return s.accept(ticket{slot: true})
-}
-
-// refusalOnce keeps a refusal, so that the next allocates nothing.
-func (s *closedState) refusalOnce(kept *atomic.Pointer[RejectedError], why refusalReason) *RejectedError {
-	if kept.Load() == nil {
-		kept.Store(s.refusal(StateClosed, nil, why))
-	}
-	return kept.Load()
 }
 
 func (s *closedState) answer(_ ticket, r result) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/probe"
@@ -157,4 +158,14 @@ func (s *stay) countFailure(r result, recent *Counts) bool {
 
 func (s *stay) refusal(in State, cause error, why refusalReason) *RejectedError {
 	return &RejectedError{Name: s.cb.name, State: in, Cause: cause, why: why}
+}
+
+// A keptRefusal is made when it is first needed, so that an idle breaker stays small and a busy one allocates nothing.
+type keptRefusal struct{ atomic.Pointer[RejectedError] }
+
+func (k *keptRefusal) get(s state, why refusalReason) *RejectedError {
+	if k.Load() == nil {
+		k.Store(s.base().refusal(s.getType(), nil, why))
+	}
+	return k.Load()
 }
