@@ -81,6 +81,11 @@ func BenchmarkGroupEvict(b *testing.B) {
 				for b.Loop() {
 					add()
 				}
+				for _, cb := range recent {
+					if cb != nil {
+						cb.Reset()
+					}
+				}
 			})
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	resiliency "github.com/eapache/go-resiliency/breaker"
 	"github.com/failsafe-go/failsafe-go"
 	fsbreaker "github.com/failsafe-go/failsafe-go/circuitbreaker"
+	"github.com/failsafe-go/failsafe-go/timeout"
 	"github.com/sony/gobreaker/v2"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -58,12 +59,13 @@ func viaExecute(cb *circuitbreaker.CircuitBreaker) loop {
 	}
 }
 
+// viaAllow lets the permit escape to the heap, as one that is handed to a stream does.
 func viaAllow(cb *circuitbreaker.CircuitBreaker) loop {
 	return func(n int, result error) (ran int) {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
 		for range n {
-			if p, err := cb.Allow(ctx); err == nil {
+			if p, err := allow(cb, ctx); err == nil {
 				ran++
 				p.Done(result)
 			}
@@ -71,6 +73,8 @@ func viaAllow(cb *circuitbreaker.CircuitBreaker) loop {
 		return ran
 	}
 }
+
+var allow = (*circuitbreaker.CircuitBreaker).Allow
 
 func viaGobreaker(s gobreaker.Settings) loop {
 	cb := gobreaker.NewCircuitBreaker[int](s)
@@ -95,8 +99,8 @@ func viaGobreakerTwoStep() loop {
 	}
 }
 
-func viaFailsafe(cb fsbreaker.CircuitBreaker[int]) loop {
-	executor := failsafe.With(cb)
+func viaFailsafe(policies ...failsafe.Policy[int]) loop {
+	executor := failsafe.With(policies...)
 	return func(n int, result error) (ran int) {
 		for i := range n {
 			_, _ = executor.Get(func() (int, error) { ran++; return i, result })
@@ -209,5 +213,12 @@ func BenchmarkFailureRate(b *testing.B) {
 		{"gobreaker", viaGobreaker(gobreaker.Settings{Interval: 10 * time.Second, BucketPeriod: time.Second})},
 		{"failsafe", viaFailsafe(hystrix())},
 		{"failsafe-bare", viaFailsafeBare(hystrix())},
+	})
+}
+
+func BenchmarkCallTimeout(b *testing.B) {
+	race(b, 1, nil, true, []contender{
+		{"Do", viaDo(ours(circuitbreaker.Settings{CallTimeout: time.Minute}))},
+		{"failsafe", viaFailsafe(fsbreaker.NewWithDefaults[int](), timeout.New[int](time.Minute))},
 	})
 }

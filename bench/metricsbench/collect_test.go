@@ -71,7 +71,7 @@ func BenchmarkCollect(b *testing.B) {
 			b.Run(fmt.Sprint(e.name, "/", size), func(b *testing.B) {
 				b.ReportAllocs()
 				collect := e.setUp(b, groupOf(b, size))
-				_ = collect() // the first collection also builds the SDK's tables
+				_, _ = collect(), collect() // the first two also build the SDK's tables
 				for b.Loop() {
 					if err := collect(); err != nil {
 						b.Fatal(err)
