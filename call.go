@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
 // Do runs fn unless cb refuses, and returns what fn returned, untouched. A refusal is a [*RejectedError]. If ctx
@@ -18,34 +20,61 @@ func Do[T any](ctx context.Context, cb *CircuitBreaker, fn func(context.Context)
 	if err := ctx.Err(); err != nil {
 		return value, err
 	}
-	var c call
-	c.aim(ctx, cb, cb.state())
-	if refusal := c.begin(c.state.admit(c.settings)); refusal != nil {
-		return value, refusal
+	settings, s := cb.settings.Load(), cb.state()
+	t, refusal := s.admit(settings)
+	if !t.plain {
+		if refusal.final() {
+			return value, refusal
+		}
+		err = run(ctx, settings, s, t, refusal, func(ctx context.Context) (err error) {
+			value, err = fn(ctx)
+			return err
+		})
+		return value, err
 	}
-	defer c.unwind()
-	value, err = fn(c.ctx)
-	if c.returned(err) {
-		c.state.record(c.ticket, result{outcome: Success})
+
+	// The short way for a plain call. It does what run does, with all it needs in registers.
+	lane, returned := t.lane, false
+	defer func() {
+		if !returned {
+			s.record(ticket{lane: lane}, crashed())
+		}
+	}()
+	value, err = fn(ctx)
+	if returned = true; err == nil {
+		s.record(ticket{lane: lane}, result{outcome: Success})
+	} else {
+		endPlain(ctx, settings, s, lane, err)
 	}
 	return value, err
 }
 
 // Run is [Do] for a function that returns only an error.
-func (cb *CircuitBreaker) Run(ctx context.Context, fn func(context.Context) error) error {
-	// Calling Do would take a second closure, and a seventh more time.
+func (cb *CircuitBreaker) Run(ctx context.Context, fn func(context.Context) error) (err error) {
+	// This is Do's body, because calling Do takes a second closure and a seventh more time.
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	var c call
-	c.aim(ctx, cb, cb.state())
-	if refusal := c.begin(c.state.admit(c.settings)); refusal != nil {
-		return refusal
+	settings, s := cb.settings.Load(), cb.state()
+	t, refusal := s.admit(settings)
+	if !t.plain {
+		if refusal.final() {
+			return refusal
+		}
+		return run(ctx, settings, s, t, refusal, fn)
 	}
-	defer c.unwind()
-	err := fn(c.ctx)
-	if c.returned(err) {
-		c.state.record(c.ticket, result{outcome: Success})
+
+	lane, returned := t.lane, false
+	defer func() {
+		if !returned {
+			s.record(ticket{lane: lane}, crashed())
+		}
+	}()
+	err = fn(ctx)
+	if returned = true; err == nil {
+		s.record(ticket{lane: lane}, result{outcome: Success})
+	} else {
+		endPlain(ctx, settings, s, lane, err)
 	}
 	return err
 }
@@ -58,23 +87,44 @@ func (cb *CircuitBreaker) Execute(req func() (any, error)) (any, error) {
 
 // execute joins a state's two halves, admit and record, around req. Do and Run join them themselves, because a
 // function that is passed through the state interface has to be allocated.
-func execute(s state, req func() (any, error)) (any, error) {
-	var c call
-	c.aim(noContext, s.base().cb, s)
-	if refusal := c.begin(s.admit(c.settings)); refusal != nil {
-		return nil, refusal
-	}
-	defer c.unwind()
-	value, err := req()
-	c.end(err, unanswered)
+func execute(s state, req func() (any, error)) (value any, err error) {
+	settings := s.base().cb.settings.Load()
+	t, refusal := s.admit(settings)
+	err = run(noContext, settings, s, t, refusal, func(context.Context) (err error) {
+		value, err = req()
+		return err
+	})
 	return value, err
+}
+
+// run takes a call from the answer of s, which is t or refusal, to its end.
+func run(ctx context.Context, settings *Settings, s state, t ticket, refusal *RejectedError, fn func(context.Context) error) error {
+	var c call
+	if refusal := c.begin(ctx, settings, s, t, refusal); refusal != nil {
+		return refusal
+	}
+	returned := false
+	defer func() {
+		if !returned {
+			c.settle(crashed())
+		}
+	}()
+	err := fn(c.ctx)
+	returned = true
+	c.end(err, unanswered)
+	return err
+}
+
+func endPlain(ctx context.Context, settings *Settings, s state, lane *tally.Lane, err error) {
+	var c call
+	c.ctx, c.settings, c.state, c.ticket.lane = ctx, settings, s, lane
+	c.end(err, unanswered)
 }
 
 // noContext is the context of a call through Execute.
 var noContext = context.WithoutCancel(context.Background())
 
-// A call is on its way from a state's admit to the same state's record. Its short methods are kept small enough
-// to be inlined, so that a plain call that succeeds pays for no feature.
+// A call is on its way from a state's admit to the same state's record.
 type call struct {
 	ctx      context.Context // for the caller's function
 	settings *Settings       // as they were at admission
@@ -82,7 +132,6 @@ type call struct {
 	ticket   ticket
 	began    time.Duration // on the state's clock; read only for SlowCall or CallTimeout
 	timeout  *timeout      // nil without CallTimeout
-	ended    bool
 }
 
 // A timeout races its call to record a result.
@@ -93,20 +142,9 @@ type timeout struct {
 	progress atomic.Int32
 }
 
-func (c *call) aim(ctx context.Context, cb *CircuitBreaker, s state) {
-	c.ctx, c.settings, c.state = ctx, cb.settings.Load(), s
-}
-
-// begin takes the state's answer, and returns the refusal if that is final.
-func (c *call) begin(t ticket, refusal *RejectedError) *RejectedError {
-	c.ticket = t
-	if t.plain {
-		return nil
-	}
-	return c.beginSlowly(refusal)
-}
-
-func (c *call) beginSlowly(refusal *RejectedError) *RejectedError {
+// begin takes the answer of s and, if that is stale, asks the state that has replaced it.
+func (c *call) begin(ctx context.Context, settings *Settings, s state, t ticket, refusal *RejectedError) *RejectedError {
+	c.ctx, c.settings, c.state, c.ticket = ctx, settings, s, t
 	for refusal == stale {
 		c.freeSlot()
 		c.state = c.breaker().successor()
@@ -144,27 +182,11 @@ func (c *call) startClock() {
 	c.timeout = to
 }
 
-// unwind is deferred around the caller's function, in case that panics or ends its goroutine.
-func (c *call) unwind() {
-	if !c.ended {
-		c.crash()
-	}
-}
-
-func (c *call) crash() { c.settle(result{outcome: Failure, err: errPanicked}) }
-
-// returned ends the call, unless it is a plain success: then it reports true, and leaves only the recording.
-func (c *call) returned(err error) bool {
-	if c.ended = err == nil && c.ticket.plain; !c.ended {
-		c.end(err, unanswered)
-		return false
-	}
-	return true
-}
-
 // end judges and settles a call that returned err. It is a failure if Classify, or a method of err, does not return.
 func (c *call) end(err error, p progress) (outcome Outcome) {
-	c.ended = true
+	if err == nil && c.ticket.plain {
+		return c.state.record(c.ticket, result{outcome: Success})
+	}
 	r := result{outcome: Failure, err: err, progress: p}
 	defer func() { outcome = c.settle(r) }()
 	if err != nil {

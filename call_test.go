@@ -125,14 +125,16 @@ func TestOnlyTheCallersContextExcuses(t *testing.T) {
 }
 
 func TestValuesPassThrough(t *testing.T) {
-	cb := MustNew(Settings{})
-	n, err := Do(t.Context(), cb, func(ctx context.Context) (int, error) {
-		equal(t, ctx == t.Context(), true)
-		return 7, errDown
-	})
-	equal(t, []any{n, err}, []any{7, errDown})
-	v, err := cb.Execute(func() (any, error) { return "partial", errDown })
-	equal(t, []any{v, err}, []any{"partial", errDown})
+	for slots := range 2 {
+		cb := MustNew(Settings{MaxConcurrent: slots})
+		n, err := Do(t.Context(), cb, func(ctx context.Context) (int, error) {
+			equal(t, ctx == t.Context(), true)
+			return 7, errDown
+		})
+		equal(t, []any{n, err}, []any{7, errDown})
+		v, err := cb.Execute(func() (any, error) { return "partial", errDown })
+		equal(t, []any{v, err}, []any{"partial", errDown})
+	}
 }
 
 func TestDoneContextRunsNothing(t *testing.T) {
@@ -160,14 +162,16 @@ func TestCrashesCountOnceAndHoldNothing(t *testing.T) {
 	} {
 		for _, e := range entrances {
 			t.Run(name+"/"+e.name, func(t *testing.T) {
-				bubble(t, Settings{Classify: c.classify, MaxConcurrent: 1, ProbeFailures: 2, Logger: quiet}, func(t *testing.T, r *rig) {
-					for range 2 { // closed, then as a probe
-						equal(t, alone(func() { _ = e.call(t.Context(), r.CircuitBreaker, c.fn) }), c.want)
-						equal(t, r.Counts(), Counts{Requests: 1, Failures: 1, ConsecutiveFailures: 1})
-						r.calls(1, nil)
-						r.halfOpen()
-					}
-				})
+				for slots := range 2 { // without a limit, a call takes the short way
+					bubble(t, Settings{Classify: c.classify, MaxConcurrent: slots, ProbeFailures: 2, Logger: quiet}, func(t *testing.T, r *rig) {
+						for range 2 { // closed, then as a probe
+							equal(t, alone(func() { _ = e.call(t.Context(), r.CircuitBreaker, c.fn) }), c.want)
+							equal(t, r.Counts(), Counts{Requests: 1, Failures: 1, ConsecutiveFailures: 1})
+							r.calls(1, nil)
+							r.halfOpen()
+						}
+					})
+				}
 			})
 		}
 	}

@@ -30,6 +30,8 @@ type result struct {
 	progress progress
 }
 
+func crashed() result { return result{outcome: Failure, err: errPanicked} }
+
 // progress is how far a call had come when it ended.
 type progress int32
 

@@ -25,9 +25,9 @@ func (cb *CircuitBreaker) allow(ctx context.Context, p *Permit) (*Permit, error)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	c := &p.call
-	c.aim(ctx, cb, cb.state())
-	if refusal := c.begin(c.state.admit(c.settings)); refusal != nil {
+	settings, s := cb.settings.Load(), cb.state()
+	t, refusal := s.admit(settings)
+	if refusal := p.call.begin(ctx, settings, s, t, refusal); refusal != nil {
 		return nil, refusal
 	}
 	return p, nil

@@ -85,11 +85,13 @@ type ticket struct {
 	lane  *tally.Lane  // nil for a call that runs only because of DryRun
 	probe *probe.Probe // set by halfOpenState
 	slot  bool         // the call holds one of MaxConcurrent
-	plain bool         // the call holds nothing and needs no clock, so it may take the short way
+	plain bool         // the call has only its lane and needs no clock, so it may take the short way
 }
 
 // stale is the refusal of a state that has ended. It never reaches a caller: the call asks the current state.
 var stale = new(RejectedError)
+
+func (e *RejectedError) final() bool { return e != nil && e != stale }
 
 // A stay is what the three states have in common: a generation's identity and counts, and the behaviour of a
 // state that does not say otherwise.
