@@ -34,7 +34,7 @@ type Store struct{ dir string }
 
 var _ fleet.Store = (*Store)(nil)
 
-// New returns a store in dir, which it creates if need be.
+// New returns a store in dir, which it creates if need be. Nothing is put there until the first write.
 func New(dir string) (*Store, error) {
 	if dir == "" {
 		return nil, errors.New("filestore: the folder's path is empty")
@@ -48,11 +48,7 @@ func New(dir string) (*Store, error) {
 	if err != nil {
 		return nil, wrap(err)
 	}
-	defer root.Close()
-	// Made now, the journal belongs to the program's user even if an operator's command is the first to write.
-	// A user who may only read can do without it.
-	_ = appendTo(root, journal, nil)
-	return s, nil
+	return s, wrap(root.Close())
 }
 
 // open is called for each operation, since the folder may have been removed. On Windows, only files opened through
@@ -114,6 +110,9 @@ func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, err
 	}
 	if w.Hint {
 		err = announce(root, name)
+	} else if len(w.Old) == 0 {
+		// Made with the program's first record, the journal is its user's even if an operator sends the first hint.
+		_ = appendTo(root, journal, nil)
 	}
 	tidy(ctx, root, stripe)
 	return true, wrap(err)

@@ -165,3 +165,17 @@ func TestJournalIsBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestJournalComesWithTheFirstRecord(t *testing.T) {
+	s := newStore(t, t.TempDir())
+	_, _, err := s.Load(t.Context(), []string{"a"})
+	must(t, err)
+	_, err = s.List(t.Context())
+	must(t, err)
+	if left, err := os.ReadDir(s.dir); err != nil || len(left) > 0 {
+		t.Errorf("reading has left %v, %v", left, err)
+	}
+	put(t, s, "a", fleet.Write{New: []byte("1")})
+	_, err = os.Stat(filepath.Join(s.dir, journal))
+	must(t, err)
+}
