@@ -61,6 +61,31 @@ func TestMissingFolder(t *testing.T) {
 	other.run(0, "show", "db", "--store", s.where) // the flag outranks the environment
 }
 
+func TestReadingLeavesAFolderAsItWas(t *testing.T) {
+	t.Parallel()
+	s := site{t: t, where: t.TempDir()}
+	s.run(0, "list")
+	s.run(3, "show", "db")
+	s.run(3, "reset", "db")
+	if left, err := os.ReadDir(s.where); err != nil || len(left) > 0 {
+		t.Errorf("the folder holds %v, %v", left, err)
+	}
+}
+
+func TestUnixSocket(t *testing.T) {
+	t.Parallel()
+	requireUnix(t)
+	dir, err := os.MkdirTemp("", "") // a socket's path must be short
+	must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	socket := filepath.Join(dir, "redis.sock")
+	server := redistest.Start(t, "--unixsocket", socket)
+	s := clientSite(t, "unix://"+socket+"?db=2", redis.NewClient(&redis.Options{Addr: server.Addr, DB: 2}), "")
+	cb := s.share("db")
+	s.run(0, "force-open", "db")
+	awaitRefusal(t, cb)
+}
+
 func TestStoreFaults(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)

@@ -33,8 +33,7 @@ type Server struct {
 	cmd  *exec.Cmd // nil while it is down
 }
 
-// Require skips the test if redis-server is not installed, or fails it if the variable CI is set too.
-func Require(t testing.TB) {
+func require(t testing.TB) {
 	t.Helper()
 	if _, err := exec.LookPath(program); err != nil {
 		if os.Getenv("CI") != "" {
@@ -44,7 +43,8 @@ func Require(t testing.TB) {
 	}
 }
 
-// Start calls [Require], and starts a server on a free port with these further arguments.
+// Start starts a server on a free port with these further arguments. It skips the test if redis-server is not
+// installed, or fails it if the variable CI is set too.
 func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
 	return start(t, func() []string { return args })
@@ -53,7 +53,7 @@ func Start(t testing.TB, args ...string) *Server {
 // start asks for the arguments on each try, since they may hold a port that has been taken meanwhile.
 func start(t testing.TB, args func() []string) *Server {
 	t.Helper()
-	Require(t)
+	require(t)
 	s := &Server{t: t, dir: t.TempDir()}
 	t.Cleanup(s.Kill)
 	var err error
