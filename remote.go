@@ -183,6 +183,14 @@ func (r remote) JudgeStreak(generation, streak uint64) {
 	}
 }
 
+func (r remote) Conclude(generation uint64) {
+	if c := r.cb.state().getCounts(); c.Successes > c.Failures {
+		r.move(generation, &closedState{stay: stay{reason: ReasonRecovered}})
+	} else if c.Failures > 0 {
+		r.move(generation, openFor(ReasonProbeFailed, 0))
+	}
+}
+
 // move delivers aside, or one blocked subscriber would stall the sharing of every breaker in the process.
 func (r remote) move(generation uint64, to state) bool {
 	from := r.cb.state()

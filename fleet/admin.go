@@ -59,9 +59,9 @@ func (a *Admin) Get(ctx context.Context, name string) (Status, error) {
 
 // List returns every stored breaker, sorted by name.
 func (a *Admin) List(ctx context.Context) ([]Status, error) {
-	names, err := a.store.List(ctx)
+	names, err := a.names(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("fleet: listing: %w", err)
+		return nil, err
 	}
 	statuses, err := a.statuses(ctx, names)
 	return slices.DeleteFunc(statuses, func(s Status) bool { return errors.Is(s.Err, ErrUnknown) }), err
@@ -145,6 +145,14 @@ func (a *Admin) load(ctx context.Context, name string) (view, error) {
 		return view{}, err
 	}
 	return views[0], nil
+}
+
+func (a *Admin) names(ctx context.Context) ([]string, error) {
+	names, err := a.store.List(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("fleet: listing: %w", err)
+	}
+	return names, nil
 }
 
 // statuses sorts names.

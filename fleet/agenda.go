@@ -22,14 +22,17 @@ const (
 	maxRation     = 64
 )
 
+// maxRetired is how many evicted members may wait to store their last decisions. Those of further ones are dropped.
+const maxRetired = 1000
+
 // An agenda holds a fleet's links, and the order in which to visit them. A link is queued at most once, so nothing
-// here outgrows the number of breakers, whatever the store does.
+// here outgrows the number of breakers and maxRetired, whatever the store does.
 type agenda struct {
 	mu      sync.Mutex
 	ready   sync.Cond // something is queued, or closed is set
 	closed  bool
-	links   map[string]*link
-	round   list.List // of all links, the next to be polled first
+	links   map[string]*link // all but the retired
+	round   list.List        // of all links, the next to be polled first
 	queue   list.List
 	failing map[*link]struct{} // their last visit failed
 	fault   bool               // from a failed visit to a good one that leaves none failing
@@ -92,9 +95,25 @@ func (a *agenda) find(name string) *link {
 	return a.links[name]
 }
 
+// retire frees l's name, and keeps l until a visit to it has succeeded. It reports false if there is no room.
+func (a *agenda) retire(l *link) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.round.Len()-len(a.links) >= maxRetired {
+		return false
+	}
+	delete(a.links, l.name)
+	a.book(l, 0)
+	return true
+}
+
 func (a *agenda) remove(l *link) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.drop(l)
+}
+
+func (a *agenda) drop(l *link) {
 	b := &l.booking
 	if b.inRound == nil {
 		return
@@ -103,7 +122,9 @@ func (a *agenda) remove(l *link) {
 	if b.inQueue != nil {
 		a.queue.Remove(b.inQueue)
 	}
-	delete(a.links, l.name)
+	if a.links[l.name] == l {
+		delete(a.links, l.name)
+	}
 	delete(a.failing, l)
 	for _, w := range b.waiters {
 		w.finish(nil)
@@ -147,8 +168,8 @@ func (a *agenda) hint(name string) {
 func (a *agenda) all(keep func(*link) bool) (links []*link) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, l := range a.links {
-		if keep(l) {
+	for e := a.round.Front(); e != nil; e = e.Next() {
+		if l := e.Value.(*link); keep(l) {
 			links = append(links, l)
 		}
 	}
@@ -240,6 +261,8 @@ func (a *agenda) finish(j job, err error, report func(error)) {
 	}
 	if b.wanted {
 		a.book(l, 0)
+	} else if _, failing := a.failing[l]; !failing && a.links[l.name] != l {
+		a.drop(l) // it was retired
 	}
 }
 

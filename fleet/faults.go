@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -12,14 +13,22 @@ const maxWaitingFaults = 64
 
 // faults carries errors to OnError on a goroutine of its own, so that it can stall nothing.
 type faults struct {
-	waiting    chan error
-	hintsKnown atomic.Bool // a fault of the hints has been reported
+	waiting     chan error
+	hintsKnown  atomic.Bool // a fault of the hints has been reported
+	writesKnown atomic.Bool // a failed write has been reported, and none has succeeded since
 }
 
 func (f *faults) report(err error) {
 	select {
 	case f.waiting <- err:
 	default:
+	}
+}
+
+// storeFailed takes a fault of the store. Reads that succeed do not end a fault of the writes.
+func (f *faults) storeFailed(err error) {
+	if !errors.Is(err, errWriting) || !f.writesKnown.Swap(true) {
+		f.report(err)
 	}
 }
 

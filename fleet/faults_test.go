@@ -291,3 +291,20 @@ func TestLateForceYieldsToAResetThatTheStoreHasLost(t *testing.T) {
 		w.expect(closed, a, b)
 	})
 }
+
+func TestWritesThatFailNowAndThenAreOneFault(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(settings{ConsecutiveFailures: 100})
+		for outages := 1; outages <= 2; outages++ {
+			w.readOnly.Store(true)
+			for range 3 { // the reads in between succeed
+				p.fail(1)
+				time.Sleep(5 * time.Second)
+			}
+			w.expectFaults(p, outages, errStore)
+			w.readOnly.Store(false)
+			p.Reset()
+			synctest.Wait()
+		}
+	})
+}

@@ -130,7 +130,8 @@ func (f *Fleet) Share(ctx context.Context, cb *circuitbreaker.CircuitBreaker) er
 }
 
 // ShareGroup is [Fleet.Share] for every member of g, present or future, until it is evicted. Get does not wait for
-// the store, so a new member is closed for the moment that it takes to read its record.
+// the store, so a new member is closed for the moment that it takes to read its record. A program that makes just a
+// call or two therefore gets its members before ShareGroup, or calls [Fleet.Sync] after Get.
 func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
 	return f.share(ctx, func() ([]*link, error) {
 		if g == nil {
@@ -167,8 +168,9 @@ func (f *Fleet) share(ctx context.Context, attach func() ([]*link, error)) error
 	return nil
 }
 
-// Sync writes what is pending and takes up what is stored, for every breaker, and returns the first fault. Only a
-// process that is about to be suspended, or has just been, needs it: a serverless function, for example.
+// Sync writes what is pending and takes up what is stored, for every breaker, and returns the first fault. It is
+// for a process that is about to be suspended or has just been, such as a serverless function, and for one that must
+// know the state of a group's new member.
 func (f *Fleet) Sync(ctx context.Context) error {
 	if f.ctx.Err() != nil {
 		return errClosed
@@ -203,7 +205,8 @@ func (f *Fleet) shutDown() error {
 	f.agenda.close()
 	f.cancel()
 	for _, l := range links {
-		f.unlink(l)
+		l.detach()
+		f.agenda.remove(l)
 	}
 
 	// A store that ignores its context, or an OnError that blocks, must not hang the program's exit.
@@ -243,9 +246,4 @@ func (f *Fleet) link(name string, breaker hook.Breaker, group *sharedGroup) (*li
 		return nil, err
 	}
 	return l, nil
-}
-
-func (f *Fleet) unlink(l *link) {
-	l.breaker.Detach()
-	f.agenda.remove(l)
 }

@@ -52,13 +52,13 @@ func (v *visit) followTrip(n notes) bool {
 
 func (v *visit) followRecovery(n notes) bool {
 	p := n.position
-	return !p.Down && !p.Forced || v.breaker.Recover(p.Generation)
+	return counting(p) || v.breaker.Recover(p.Generation)
 }
 
 func (v *visit) followReset(n notes) bool {
 	p := n.position
 	news := v.joined && v.record.By != v.fleet.id && v.record.Version > v.known.Version
-	return !p.Down && !p.Forced && !news || v.breaker.Reset(p.Generation)
+	return counting(p) && !news || v.breaker.Reset(p.Generation)
 }
 
 func (v *visit) followForceOpen(n notes) bool {

@@ -27,7 +27,13 @@ func (g *sharedGroup) Added(name string, member hook.Breaker) {
 // Evicted implements [hook.GroupObserver].
 func (g *sharedGroup) Evicted(name string, member hook.Breaker) {
 	g.churning.Store(true)
-	if l := g.fleet.agenda.find(name); l != nil && l.breaker == member && l.group == g {
-		g.fleet.unlink(l)
+	l := g.fleet.agenda.find(name)
+	if l == nil || l.breaker != member || l.group != g {
+		return
+	}
+	l.detach()
+	l.evicted.Store(true)
+	if !l.read().pending() || !g.fleet.agenda.retire(l) {
+		g.fleet.agenda.remove(l)
 	}
 }

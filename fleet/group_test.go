@@ -140,3 +140,60 @@ func TestChurnKeepsMemoryFlat(t *testing.T) {
 		})
 	}
 }
+
+func TestEvictedMembersDecisionIsStillWritten(t *testing.T) {
+	for _, closing := range []bool{false, true} {
+		simulate(t, func(w *world) {
+			_, other := w.startGroup(0, "x")
+			other.Get("x").ForceOpen()
+			synctest.Wait()
+			p, g := w.startGroup(1, "x")
+			p.wire.cut.Store(true)
+			g.Get("x").Reset()
+			g.Get("y")
+			time.Sleep(2 * time.Second)
+			g.Get("x") // it returns before its decision has been written
+			if p.wire.cut.Store(false); closing {
+				w.must(p.fleet.Close())
+			} else {
+				time.Sleep(2 * time.Second)
+				w.expect(closed, member(g, "x"))
+			}
+			w.expect(closed, member(other, "x"))
+
+			if other.Get("x").Trip(time.Hour); !closing {
+				w.expect(open, member(g, "x"))
+			}
+		})
+	}
+}
+
+func TestEvictedMembersThatAwaitTheStoreAreLimited(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, g := w.startGroup(1)
+		for round := range 2 { // the second shows that those of the first have been let go
+			p.wire.cut.Store(true)
+			for i := range 1100 {
+				g.Get(strconv.Itoa(round*1100 + i)).Trip(time.Hour)
+			}
+			time.Sleep(time.Second)
+			p.wire.cut.Store(false)
+			time.Sleep(5 * time.Second)
+			if all, err := w.admin.List(w.Context()); err != nil || len(all) != (round+1)*1001 {
+				w.Fatalf("after round %d the store has %d records, %v", round, len(all), err)
+			}
+		}
+	})
+}
+
+func TestRunThatSyncsAfterGetIsRefused(t *testing.T) {
+	simulate(t, func(w *world) {
+		_, earlier := w.startGroup(0)
+		member(earlier, "x").fail(1)
+		p, g := w.startGroup(0)
+		x := member(g, "x")
+		if w.must(p.fleet.Sync(w.Context())); x.call(nil) {
+			w.Error("the call ran")
+		}
+	})
+}

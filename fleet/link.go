@@ -24,6 +24,8 @@ type link struct {
 
 	// eager is set while a failure is worth a visit of its own. A poll sets it if nothing has succeeded of late.
 	eager atomic.Bool
+	// evicted is set once the breaker has left its group, and the link lives on only to store its last decisions.
+	evicted atomic.Bool
 
 	mu sync.Mutex
 	notes
@@ -37,6 +39,9 @@ type link struct {
 	decoded   record
 	decodeErr error
 	run       run
+
+	lasting     purpose   // of every visit from now on, so that none takes a turn after Close has handed it back
+	accompanied time.Time // until then another process has written of late
 }
 
 // notes are what the breaker has told its link.
@@ -53,6 +58,8 @@ type notes struct {
 	failedAt        time.Time
 	successes       uint64 // at that time
 }
+
+func (n notes) pending() bool { return n.command != nil || n.latest != nil }
 
 // Changed implements [hook.Observer].
 func (l *link) Changed(p hook.Position, cause hook.Cause) {
@@ -107,14 +114,30 @@ func (l *link) read() notes {
 
 // visitIn replaces any visit that was put off before. The caller holds l.mu.
 func (l *link) visitIn(d time.Duration) {
-	if l.timer != nil {
-		l.timer.Stop()
-	}
+	l.stopTimer()
 	if d <= 0 {
 		l.fleet.agenda.add(l, 0)
 		return
 	}
 	l.timer = time.AfterFunc(d, func() { l.fleet.agenda.add(l, 0) })
 }
+
+// stopTimer's caller holds l.mu.
+func (l *link) stopTimer() {
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+}
+
+// detach lets go of the breaker.
+func (l *link) detach() {
+	l.breaker.Detach()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stopTimer()
+}
+
+// counting is true of a breaker that is closed, and may trip.
+func counting(p hook.Position) bool { return !p.Down && !p.Forced }
 
 func halfOpen(p hook.Position) bool { return p.Down && !p.Forced && p.RetryAt.IsZero() }

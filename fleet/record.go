@@ -145,6 +145,9 @@ func (l lease) held(now time.Time) bool {
 	return now.Before(l.Until) && l.Since.Sub(now) < patience
 }
 
+// standby is true of a turn that is kept for its holder's next call, and shuts nobody out.
+func (l lease) standby() bool { return l.Holder != "" && l.Until.Equal(l.Since) }
+
 func (s streak) count(now time.Time, expiry time.Duration) uint64 {
 	if now.Sub(s.Last) >= expiry {
 		return 0

@@ -37,7 +37,7 @@ func (v *visit) tendStreak() error {
 	if v.why&(polling|joining) != 0 {
 		v.eager.Store(!lively)
 	}
-	if p := n.position; v.record.rule().holds() || p.Down || p.Forced || p.Generation != run.seen.Generation {
+	if p := n.position; v.record.rule().holds() || !counting(p) || p.Generation != run.seen.Generation {
 		run.succeeded = false
 		return nil
 	}

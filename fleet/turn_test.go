@@ -338,3 +338,60 @@ func TestUnusedTurnIsNotTakenOverAtOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestLoneProcessIsAdmittedAtRetryAt(t *testing.T) {
+	for _, s := range []settings{
+		{},
+		{OpenTimeout: 10 * ms},
+		{OpenTimeout: time.Hour, MaxProbes: 3, ProbeSuccesses: 3, ProbeFailures: 2},
+		{FailureRate: 0.5, MinCalls: 6},
+	} {
+		simulate(t, func(w *world) {
+			p := w.start(s)
+			p.fail(6)
+			for i, result := range []error{errUpstream, errUpstream, errUpstream, errUpstream, nil, nil, nil} {
+				if i == 2 {
+					w.must(p.fleet.Close())
+					p = w.start(s)
+				}
+				if time.Sleep(time.Until(p.Snapshot().RetryAt)); !p.call(result) {
+					w.Fatalf("call %d was refused; the record is %s", i, w.raw())
+				}
+			}
+			w.expect(closed, p)
+		})
+	}
+}
+
+func TestRunsOfOneCallDecideAPollOfSeveral(t *testing.T) {
+	simulate(t, func(w *world) {
+		s := slowly
+		s.ProbeSuccesses, s.ProbeFailures = 2, 2
+		w.once(s, errUpstream)
+		for _, step := range []struct {
+			result error
+			want   circuitbreaker.State
+		}{{&circuitbreaker.RejectedError{}, halfOpen}, {errUpstream, open}, {nil, closed}} {
+			time.Sleep(time.Minute)
+			if !w.once(s, step.result) || w.status().State != step.want {
+				w.Fatalf("after a probe that gave %v the record is %s", step.result, w.raw())
+			}
+		}
+	})
+}
+
+func TestProcessesThatKnowOfEachOtherTakeNoTurnAheadOfTime(t *testing.T) {
+	simulate(t, func(w *world) {
+		all := w.startMany(10, slowly)
+		for _, p := range all[:2] {
+			p.Reset()
+			p.fail(1)
+			synctest.Wait()
+		}
+		before := w.swaps.Load()
+		time.Sleep(slowly.OpenTimeout)
+		if n := w.swaps.Load() - before; n != 0 {
+			w.Errorf("%d writes within the period", n)
+		}
+	})
+}

@@ -34,6 +34,9 @@ type view struct {
 // errConflict means that a view was out of date, and must be loaded again.
 var errConflict = errors.New("the record keeps changing")
 
+// errWriting marks the error of a write.
+var errWriting = errors.New("writing")
+
 func isConflict(err error) bool { return errors.Is(err, errConflict) }
 
 func load(ctx context.Context, store Store, names ...string) ([]view, error) {
@@ -81,7 +84,7 @@ func (w writer) write(ctx context.Context, v *view, r *record, hint bool) (hintE
 	if err == nil {
 		err = errConflict
 	}
-	return nil, about(v.name, fmt.Errorf("writing: %w", err))
+	return nil, about(v.name, fmt.Errorf("%w: %w", errWriting, err))
 }
 
 // about quotes and shortens the name, which may be anyone's text.

@@ -30,7 +30,8 @@ type visit struct {
 
 // visit returns errConflict if it should be repeated at once.
 func (l *link) visit(loaded view, why purpose) (err error) {
-	v := visit{link: l, view: loaded, why: why, terms: l.breaker.Terms()}
+	l.lasting |= why & leaving
+	v := visit{link: l, view: loaded, why: why | l.lasting, terms: l.breaker.Terms()}
 	if !l.joined {
 		v.why |= joining
 	}
@@ -55,7 +56,7 @@ func (v *visit) attempt() error {
 	if err := v.decode(); err != nil {
 		return err
 	}
-	if err := v.decide(); err != nil {
+	if err := v.decide(); err != nil || v.evicted.Load() {
 		return err
 	}
 	v.needTurns(v.record.Decision == tripped && !v.terms.DryRun)
@@ -68,7 +69,7 @@ func (v *visit) attempt() error {
 	if err := v.tendStreak(); err != nil {
 		return err
 	}
-	if n := v.read(); v.why&flushing != 0 && (n.command != nil || n.latest != nil) {
+	if v.why&flushing != 0 && v.read().pending() {
 		return errConflict
 	}
 	return v.enlist()
@@ -81,6 +82,9 @@ func (v *visit) decode() error {
 		was := v.decodeErr
 		v.data = v.Data
 		v.decoded, v.decodeErr = decode(v.Data)
+		if w := v.decoded.Writer; v.joined && w != "" && w != v.fleet.id {
+			v.accompanied = v.local.Add(solitude)
+		}
 		if v.decodeErr != nil {
 			v.decodeErr = about(v.link.name, v.decodeErr)
 			if was == nil {
@@ -119,7 +123,7 @@ func (v *visit) decide() error {
 	}
 	v.mu.Unlock()
 
-	if next.stamp != v.known.stamp && !v.follow(n) {
+	if next.stamp != v.known.stamp && !v.evicted.Load() && !v.follow(n) {
 		return errConflict // the breaker has moved meanwhile
 	}
 	v.known, v.joined = next, true
@@ -148,6 +152,7 @@ func (v *visit) save(r record, hint bool) error {
 	}
 	if err == nil {
 		v.record = r
+		v.fleet.faults.writesKnown.Store(false)
 	}
 	return err
 }

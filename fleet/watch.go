@@ -85,8 +85,8 @@ func (w *watcher) refresh(ctx context.Context, names []string) (err error) {
 		names = slices.Clone(w.names)
 	}
 	if len(names) == 0 {
-		if names, err = w.admin.store.List(ctx); err != nil {
-			return fmt.Errorf("fleet: listing: %w", err)
+		if names, err = w.admin.names(ctx); err != nil {
+			return err
 		}
 		names = slices.AppendSeq(names, maps.Keys(w.shown))
 	}

@@ -30,7 +30,7 @@ func (f *Fleet) work() {
 			if err != nil && !isConflict(err) {
 				j.link.needTurns(false)
 			}
-			f.agenda.finish(j, err, f.faults.report)
+			f.agenda.finish(j, err, f.faults.storeFailed)
 		}
 	}
 }

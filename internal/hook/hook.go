@@ -89,6 +89,8 @@ type Breaker interface {
 	SetStreak(seen Counts, streak uint64)
 	// JudgeStreak trips the breaker, by its own Results, if its settings allow no streak so long.
 	JudgeStreak(generation, streak uint64)
+	// Conclude ends a half-open generation by the Results that it has so far, if any. A tie opens the breaker.
+	Conclude(generation uint64)
 }
 
 // A GroupObserver watches a group's members come and go. Its methods run under the group's lock.
