@@ -217,3 +217,7 @@ func (r remoteGroup) Attach(o hook.GroupObserver) (attached bool) {
 }
 
 func (r remoteGroup) Detach() { r.g.members.Locked(func() { r.g.observer = nil }) }
+
+func (r remoteGroup) Prefix() string { return r.g.prefix }
+func (r remoteGroup) Room() int      { return r.g.members.Room() }
+func (r remoteGroup) Add(key string) { r.g.Get(key) }

@@ -91,7 +91,7 @@ func (r record) merge(p *proposal, by string, informed bool, c clock) record {
 
 	next := record{
 		Format: format, Decision: p.decision, Commanded: r.Commanded, Since: at, Manual: p.manual, Repeat: repeat,
-		stamp: stamp{Version: max(r.Version+1, r.Commanded+1, at.UnixMicro()), By: by},
+		Bare: r.Bare, stamp: stamp{Version: max(r.Version+1, r.Commanded+1, at.UnixMicro()), By: by},
 	}
 	if command {
 		next.Commanded = next.Version

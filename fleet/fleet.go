@@ -129,21 +129,27 @@ func (f *Fleet) Share(ctx context.Context, cb *circuitbreaker.CircuitBreaker) er
 	})
 }
 
-// ShareGroup is [Fleet.Share] for every member of g, present or future, until it is evicted. Get does not wait for
-// the store, so a new member is closed for the moment that it takes to read its record. A program that makes just a
-// call or two therefore gets its members before ShareGroup, or calls [Fleet.Sync] after Get.
+// ShareGroup is [Fleet.Share] for every member of g, present or future, until it is evicted. Within the same second
+// it also makes the members that are stored as open, forced or failing, up to 1,000 and while g has room. Any other
+// new member is closed for the moment that it takes to read its record, because Get does not wait for the store.
 func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
-	return f.share(ctx, func() ([]*link, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	shared := &sharedGroup{fleet: f}
+	err := f.share(ctx, func() ([]*link, error) {
 		if g == nil {
 			return nil, errors.New("fleet: the group is nil")
 		}
-		shared := &sharedGroup{fleet: f, group: hook.GroupOf(g)}
-		if !shared.group.Attach(shared) {
+		if shared.group = hook.GroupOf(g); !shared.group.Attach(shared) {
 			return nil, errors.New("fleet: the group is shared already")
 		}
 		f.groups = append(f.groups, shared)
 		return f.agenda.all(func(l *link) bool { return l.group == shared }), nil
 	})
+	if err == nil && !f.unreadable.Load() {
+		_ = f.wait(ctx, f.agenda.await(shared.recall(ctx), 0)) // OnError hears of it
+	}
+	return err
 }
 
 func (f *Fleet) share(ctx context.Context, attach func() ([]*link, error)) error {

@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -186,14 +187,65 @@ func TestEvictedMembersThatAwaitTheStoreAreLimited(t *testing.T) {
 	})
 }
 
-func TestRunThatSyncsAfterGetIsRefused(t *testing.T) {
+// joinGroup starts a process with a group of its own making.
+func (w *world) joinGroup(s settings, maxKeys int) (*process, *circuitbreaker.Group) {
+	w.Helper()
+	g, err := circuitbreaker.NewGroup(s, maxKeys)
+	w.must(err)
+	p := w.connect(fleet.Options{})
+	p.wire.slow.Store(true) // so that no visit can beat the call that follows Get
+	w.must(p.fleet.ShareGroup(w.Context(), g))
+	return p, g
+}
+
+func TestRunsOfOneCallShareAGroupsMember(t *testing.T) {
+	for _, groupName := range []string{"hosts", ""} {
+		simulate(t, func(w *world) {
+			run := func(result error) bool {
+				p, g := w.joinGroup(settings{Name: groupName, ConsecutiveFailures: 3, OpenTimeout: time.Hour}, 0)
+				defer func() { w.must(p.fleet.Close()) }()
+				return member(g, "x").call(result)
+			}
+			ran := []bool{run(errUpstream), run(errUpstream), run(errUpstream), run(nil)}
+			time.Sleep(time.Hour)
+			ran = append(ran, run(errUpstream), run(nil))
+			time.Sleep(time.Hour)
+			ran = append(ran, run(nil), run(errUpstream), run(nil))
+			_, err := w.admin.ForceOpen(w.Context(), strings.TrimPrefix(groupName+"/x", "/"))
+			w.must(err)
+			ran = append(ran, run(nil))
+			if want := []bool{true, true, true, false, true, false, true, true, true, false}; !slices.Equal(ran, want) {
+				w.Errorf("group %q: the calls that ran are %v, want %v", groupName, ran, want)
+			}
+		})
+	}
+}
+
+func TestShareGroupMakesOnlyItsOwnTroubledMembers(t *testing.T) {
 	simulate(t, func(w *world) {
-		_, earlier := w.startGroup(0)
-		member(earlier, "x").fail(1)
-		p, g := w.startGroup(0)
-		x := member(g, "x")
-		if w.must(p.fleet.Sync(w.Context())); x.call(nil) {
-			w.Error("the call ran")
+		w.start(slowly).fail(1)
+		_, hosts := w.startGroup(0, "healthy")
+		hosts.Get("over").Trip(time.Second)
+		time.Sleep(time.Minute)
+		hosts.Get("open").Trip(time.Hour)
+		hosts.Get("forced").ForceOpen()
+		synctest.Wait()
+		for _, c := range []struct {
+			group   string
+			maxKeys int
+			want    string
+		}{
+			{"hosts", 0, "hosts/forced hosts/open hosts/over"}, {"hosts", 2, "hosts/forced hosts/open"}, {"hosts", 1, "hosts/forced"},
+			{"host", 0, ""}, {"", 0, ""},
+		} {
+			_, g := w.joinGroup(settings{Name: c.group}, c.maxKeys)
+			var names []string
+			for cb := range g.All() {
+				names = append(names, cb.Name())
+			}
+			if slices.Sort(names); strings.Join(names, " ") != c.want {
+				w.Errorf("group %q of %d has %q, want %q", c.group, c.maxKeys, names, c.want)
+			}
 		}
 	})
 }

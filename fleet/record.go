@@ -30,6 +30,7 @@ type record struct {
 	PeriodMS  int64     `json:"period_ms,omitzero"`
 	Manual    bool      `json:"manual,omitzero"`
 	Repeat    bool      `json:"repeat,omitzero"`
+	Bare      bool      `json:"bare,omitzero"`
 
 	Outage outage `json:"outage,omitzero"`
 	Lease  lease  `json:"lease,omitzero"`

@@ -33,7 +33,7 @@ func TestGoldenRecords(t *testing.T) {
 		}
 	}
 	want := []record{
-		{Format: 1, Decision: undecided, Streak: streak{Failures: 2, Last: at(0)}, Updated: at(0)},
+		{Format: 1, Decision: undecided, Bare: true, Streak: streak{Failures: 2, Last: at(0)}, Updated: at(0)},
 		{
 			Format: 1, Decision: tripped, stamp: by(10), Since: at(10), Until: at(12), PeriodMS: 2000, Repeat: true, Outage: began,
 			Lease:   lease{Holder: "web-2:97:XW4M2B6D", Since: at(12), Until: at(22), Probing: true, Turns: 1},

@@ -146,6 +146,7 @@ func (v *visit) enlist() error {
 func (v *visit) save(r record, hint bool) error {
 	ctx, cancel := context.WithTimeout(v.fleet.ctx, patience)
 	defer cancel()
+	r.Bare = r.Bare || v.group != nil && v.group.group.Prefix() == ""
 	hintErr, err := v.fleet.write(ctx, &v.view, &r, hint)
 	if hintErr != nil {
 		v.fleet.faults.hintsFailed(hintErr)

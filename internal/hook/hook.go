@@ -105,4 +105,10 @@ type Group interface {
 	// Attach calls Added for the present members. It reports false if the group has an observer already.
 	Attach(GroupObserver) bool
 	Detach()
+
+	// Prefix is what comes before the key in a member's name.
+	Prefix() string
+	// Room is how many members can be added without evicting one.
+	Room() int
+	Add(key string)
 }
