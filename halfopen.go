@@ -54,8 +54,9 @@ func (s *halfOpenState) vote(p *probe.Probe, r result) {
 			s.cb.transition(s, &closedState{stay: stay{reason: ReasonRecovered}})
 		}
 	case Failure:
+		next := openAfter(s.cb, ReasonProbeFailed, r.err) // first, as it runs users' code that may never return
 		if s.poll.Against(p, settings.probeFailures()) {
-			s.cb.transition(s, openAfter(s.cb, ReasonProbeFailed, r.err))
+			s.cb.transition(s, next)
 		}
 	case Ignored:
 		s.poll.Abstain(p)

@@ -61,13 +61,11 @@ func (cb *CircuitBreaker) position() hook.Position {
 	s, o := cb.state(), &cb.outage
 	b := s.base()
 	return hook.Position{
-		Generation: b.number, Down: isDown(s), Forced: b.forced, At: b.start, RetryAt: s.getRetryAt(),
+		Generation: b.number, Down: o.Down(), Forced: b.forced, At: b.start, RetryAt: s.getRetryAt(),
 		Outage:    hook.Outage{Began: o.Began, Periods: o.Periods, Refused: cb.totals.Rejected - o.RefusedAtBegin},
 		Successes: cb.totals.Successes, Rejected: cb.totals.Rejected,
 	}
 }
-
-func isDown(s state) bool { return s.getType() != StateClosed }
 
 // remote is a breaker as package fleet handles it.
 type remote struct{ cb *CircuitBreaker }
@@ -150,7 +148,7 @@ func (r remote) JoinOutage(shared hook.Outage, over time.Time) {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
 	o, refused := &r.cb.outage, r.cb.totals.Rejected
-	if !isDown(r.cb.state()) {
+	if !o.Down() {
 		// As if it had just recovered, from a period as long as the time that the outage has left.
 		now, trips := time.Now(), o.Trips
 		o.Open(now, refused)

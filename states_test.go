@@ -440,6 +440,23 @@ func TestRetryAfter(t *testing.T) {
 	}
 }
 
+type stuckHint struct {
+	error
+	until <-chan struct{}
+}
+
+func (h stuckHint) RetryAfter() time.Duration { <-h.until; return 0 }
+
+func TestStuckRetryAfterCannotWedgeTheBreaker(t *testing.T) {
+	bubble(t, Settings{}, func(t *testing.T, r *rig) {
+		r.halfOpen()
+		go r.allow().Done(stuckHint{errDown, t.Context().Done()})
+		sleep(10 * time.Second)
+		r.calls(1, nil)
+		r.is(StateClosed)
+	})
+}
+
 // storm makes n calls at once, after a wait, and returns how many ran. They block until the test ends.
 func (r *rig) storm(n int, wait time.Duration) int {
 	var ran atomic.Int32

@@ -32,6 +32,9 @@ func (o *Outage) Open(now time.Time, refused uint64) {
 	o.Periods++
 }
 
+// Down reports whether the breaker is open or half-open.
+func (o *Outage) Down() bool { return o.down }
+
 // WasOpen notes how long the open period that has just ended lasted.
 func (o *Outage) WasOpen(d time.Duration) { o.lastOpen = d }
 
