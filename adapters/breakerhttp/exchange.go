@@ -71,8 +71,8 @@ func hasEarlierDeadline(child, parent context.Context) bool {
 }
 
 // unanswered ends an exchange that got no response.
-func (x *exchange) unanswered(err error) {
-	if x.upload.stalled() || isMalformed(err) {
+func (x *exchange) unanswered(req *http.Request, err error) {
+	if x.upload.stalled() || isMalformed(req, err) {
 		x.permit.Cancel()
 	}
 	x.settle(cmp.Or(err, errNoResponse))

@@ -52,7 +52,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}()
 	resp, err := t.base().RoundTrip(out)
 	if err != nil || resp == nil {
-		x.unanswered(err)
+		x.unanswered(req, err)
 	} else {
 		if resp.Request == out {
 			resp.Request = req

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -72,7 +73,11 @@ var malformed = []string{
 }
 
 // isMalformed keeps one user's input, such as a line break in a header, from opening the breaker for all.
-func isMalformed(err error) bool {
+func isMalformed(req *http.Request, err error) bool {
+	if errors.Is(err, net.ErrClosed) {
+		// HTTP/1 closes the connection on which it could not write a request, and may report that in place of why.
+		err = rehearse(req)
+	}
 	for ; err != nil; err = errors.Unwrap(err) {
 		text := err.Error()
 		if slices.ContainsFunc(malformed, func(start string) bool { return strings.HasPrefix(text, start) }) {
@@ -80,4 +85,19 @@ func isMalformed(err error) bool {
 		}
 	}
 	return false
+}
+
+// rehearse writes a copy of req to nowhere. A body that cannot be had again is left out: an upload has watched it.
+func rehearse(req *http.Request) (err error) {
+	again := req.WithContext(context.Background()) // which has no trace hooks
+	switch {
+	case req.Body == nil || req.Body == http.NoBody:
+	case req.GetBody == nil:
+		again.Body, again.ContentLength = nil, 0
+	default:
+		if again.Body, err = req.GetBody(); err != nil {
+			return err
+		}
+	}
+	return again.Write(io.Discard)
 }

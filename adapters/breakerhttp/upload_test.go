@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -57,6 +58,34 @@ func TestCallersFaultsThatOnlyHTTP1Checks(t *testing.T) {
 			t.Error("no error")
 		}
 		wantTotals(t, r.cb, ignored)
+	}
+}
+
+// About once in 4,000 times, net/http reports only that it has closed the connection.
+func TestCallersFaultsAreFoundBehindAClosedConnection(t *testing.T) {
+	for name, c := range map[string]struct {
+		spoil func(*http.Request)
+		want  counts
+	}{
+		"sound":           {func(*http.Request) {}, failure},
+		"sound, streamed": {func(req *http.Request) { req.GetBody = nil }, failure},
+		"URL":             {func(req *http.Request) { req.URL.RawQuery = "q=a\nb" }, ignored},
+		"URL, streamed":   {func(req *http.Request) { req.URL.RawQuery, req.GetBody = "q=a\nb", nil }, ignored},
+		"no body":         {func(req *http.Request) { req.Body = nil }, ignored},
+		"too long":        {func(req *http.Request) { req.ContentLength = 2 }, ignored},
+	} {
+		t.Run(name, func(t *testing.T) {
+			transport, cb := stubbed(settings{}, func(r *http.Request) (*http.Response, error) {
+				_ = r.Write(io.Discard)
+				return nil, &net.OpError{Op: "read", Net: "tcp", Err: net.ErrClosed}
+			})
+			req := request(t.Context(), http.MethodPost, stubURL, strings.NewReader("order"))
+			c.spoil(req)
+			if _, err := transport.RoundTrip(req); !errors.Is(err, net.ErrClosed) {
+				t.Errorf("got %v", err)
+			}
+			wantTotals(t, cb, c.want)
+		})
 	}
 }
 
