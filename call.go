@@ -26,11 +26,7 @@ func Do[T any](ctx context.Context, cb *CircuitBreaker, fn func(context.Context)
 		if refusal.final() {
 			return value, refusal
 		}
-		err = run(ctx, settings, s, t, refusal, func(ctx context.Context) (err error) {
-			value, err = fn(ctx)
-			return err
-		})
-		return value, err
+		return run(ctx, settings, s, t, refusal, fn)
 	}
 
 	// The short way for a plain call. It does what run does, with all it needs in registers.
@@ -61,7 +57,8 @@ func (cb *CircuitBreaker) Run(ctx context.Context, fn func(context.Context) erro
 		if refusal.final() {
 			return refusal
 		}
-		return run(ctx, settings, s, t, refusal, fn)
+		_, err = run(ctx, settings, s, t, refusal, func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) })
+		return err
 	}
 
 	lane, returned := t.lane, false
@@ -87,21 +84,21 @@ func (cb *CircuitBreaker) Execute(req func() (any, error)) (any, error) {
 
 // execute joins a state's two halves, admit and record, around req. Do and Run join them themselves, because a
 // function that is passed through the state interface has to be allocated.
-func execute(s state, req func() (any, error)) (value any, err error) {
+func execute(s state, req func() (any, error)) (any, error) {
 	settings := s.base().cb.settings.Load()
 	t, refusal := s.admit(settings)
-	err = run(noContext, settings, s, t, refusal, func(context.Context) (err error) {
-		value, err = req()
-		return err
-	})
-	return value, err
+	return run(noContext, settings, s, t, refusal, func(context.Context) (any, error) { return req() })
 }
 
 // run takes a call from the answer of s, which is t or refusal, to its end.
-func run(ctx context.Context, settings *Settings, s state, t ticket, refusal *RejectedError, fn func(context.Context) error) error {
+func run[T any](
+	ctx context.Context, settings *Settings, s state, t ticket, refusal *RejectedError, fn func(context.Context) (T, error),
+) (value T, err error) {
 	var c call
-	if refusal := c.begin(ctx, settings, s, t, refusal); refusal != nil {
-		return refusal
+	if c.set(ctx, settings, s, t); !t.plain {
+		if refusal := c.begin(refusal); refusal != nil {
+			return value, refusal
+		}
 	}
 	returned := false
 	defer func() {
@@ -109,16 +106,16 @@ func run(ctx context.Context, settings *Settings, s state, t ticket, refusal *Re
 			c.settle(crashed())
 		}
 	}()
-	err := fn(c.ctx)
+	value, err = fn(c.ctx)
 	returned = true
 	c.end(err, unanswered)
-	return err
+	return value, err
 }
 
 func endPlain(ctx context.Context, settings *Settings, s state, lane *tally.Lane, err error) {
 	var c call
-	c.ctx, c.settings, c.state, c.ticket.lane = ctx, settings, s, lane
-	c.end(err, unanswered)
+	c.set(ctx, settings, s, ticket{lane: lane})
+	c.endSlowly(err, unanswered)
 }
 
 // noContext is the context of a call through Execute.
@@ -142,9 +139,12 @@ type timeout struct {
 	progress atomic.Int32
 }
 
-// begin takes the answer of s and, if that is stale, asks the state that has replaced it.
-func (c *call) begin(ctx context.Context, settings *Settings, s state, t ticket, refusal *RejectedError) *RejectedError {
+func (c *call) set(ctx context.Context, settings *Settings, s state, t ticket) {
 	c.ctx, c.settings, c.state, c.ticket = ctx, settings, s, t
+}
+
+// begin asks the current state if the refusal is stale, and starts the clock of a call that is admitted.
+func (c *call) begin(refusal *RejectedError) *RejectedError {
 	for refusal == stale {
 		c.freeSlot()
 		c.state = c.breaker().successor()
@@ -182,11 +182,16 @@ func (c *call) startClock() {
 	c.timeout = to
 }
 
-// end judges and settles a call that returned err. It is a failure if Classify, or a method of err, does not return.
-func (c *call) end(err error, p progress) (outcome Outcome) {
+// end judges and settles a call that returned err.
+func (c *call) end(err error, p progress) Outcome {
 	if err == nil && c.ticket.plain {
 		return c.state.record(c.ticket, result{outcome: Success})
 	}
+	return c.endSlowly(err, p)
+}
+
+// endSlowly settles the call as a failure if Classify, or a method of err, does not return.
+func (c *call) endSlowly(err error, p progress) (outcome Outcome) {
 	r := result{outcome: Failure, err: err, progress: p}
 	defer func() { outcome = c.settle(r) }()
 	if err != nil {

@@ -27,8 +27,10 @@ func (cb *CircuitBreaker) allow(ctx context.Context, p *Permit) (*Permit, error)
 	}
 	settings, s := cb.settings.Load(), cb.state()
 	t, refusal := s.admit(settings)
-	if refusal := p.call.begin(ctx, settings, s, t, refusal); refusal != nil {
-		return nil, refusal
+	if p.call.set(ctx, settings, s, t); !t.plain {
+		if refusal := p.call.begin(refusal); refusal != nil {
+			return nil, refusal
+		}
 	}
 	return p, nil
 }

@@ -59,13 +59,21 @@ func viaExecute(cb *circuitbreaker.CircuitBreaker) loop {
 	}
 }
 
-// viaAllow lets the permit escape to the heap, as one that is handed to a stream does.
-func viaAllow(cb *circuitbreaker.CircuitBreaker) loop {
+// viaAllow keeps the permit in its own function, or lets it escape to the heap as one that is handed to a stream does.
+//
+//go:noinline // in an inlined copy of this closure, Allow would not be inlined as it is in callers' code
+func viaAllow(cb *circuitbreaker.CircuitBreaker, escape bool) loop {
 	return func(n int, result error) (ran int) {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
 		for range n {
-			if p, err := allow(cb, ctx); err == nil {
+			var p *circuitbreaker.Permit
+			if escape {
+				p, _ = allow(cb, ctx)
+			} else {
+				p, _ = cb.Allow(ctx)
+			}
+			if p != nil {
 				ran++
 				p.Done(result)
 			}
@@ -161,7 +169,8 @@ func healthy() []contender {
 		{"Do", viaDo(ours(circuitbreaker.Settings{}))},
 		{"Run", viaRun(ours(circuitbreaker.Settings{}))},
 		{"Execute", viaExecute(ours(circuitbreaker.Settings{}))},
-		{"Allow", viaAllow(ours(circuitbreaker.Settings{}))},
+		{"Allow", viaAllow(ours(circuitbreaker.Settings{}), false)},
+		{"Allow-escaping", viaAllow(ours(circuitbreaker.Settings{}), true)},
 		{"gobreaker", viaGobreaker(gobreaker.Settings{})},
 		{"gobreaker-two-step", viaGobreakerTwoStep()},
 		{"failsafe", viaFailsafe(fsbreaker.NewWithDefaults[int]())},
