@@ -9,7 +9,7 @@ import (
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
-	"github.com/circuitbreaker/circuitbreaker/internal/memstore"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/memstore"
 )
 
 // exampleStore stands for redisstore.New or filestore.New.

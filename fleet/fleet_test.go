@@ -11,7 +11,7 @@ import (
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
-	"github.com/circuitbreaker/circuitbreaker/internal/memstore"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/memstore"
 )
 
 func TestEveryDecisionSpreadsOnce(t *testing.T) {

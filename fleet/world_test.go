@@ -14,7 +14,7 @@ import (
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
-	"github.com/circuitbreaker/circuitbreaker/internal/memstore"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/memstore"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

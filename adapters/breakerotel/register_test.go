@@ -16,7 +16,7 @@ import (
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/adapters/breakerotel"
-	"github.com/circuitbreaker/circuitbreaker/internal/reading/readingtest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/readingtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

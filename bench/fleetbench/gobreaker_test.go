@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/sony/gobreaker/v2"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 // gobreakerStore is as kind to gobreaker as its interface allows: one command for each method, and a Lock that

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 func heapMB() float64 {

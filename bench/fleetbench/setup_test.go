@@ -12,7 +12,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/filestore"
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 var errUpstream = errors.New("upstream failed")

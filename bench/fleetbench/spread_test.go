@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 // BenchmarkTripSpreads times each member's opening, from just before the failure that trips the first.

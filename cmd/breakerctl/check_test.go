@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 // patient keeps a busy machine from failing a check.

@@ -22,7 +22,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/filestore"
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 const limit = time.Minute // for anything to happen, on a busy machine

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 const secret = "hunter2"

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 // newTLSUpstream's certificate is for loopback, and is not trusted.

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 const asProgram = envPrefix + "TEST"

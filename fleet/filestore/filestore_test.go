@@ -18,7 +18,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/storetest"
-	"github.com/circuitbreaker/circuitbreaker/internal/fleettest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/fleettest"
 )
 
 func newStore(t *testing.T, dir string) *Store {

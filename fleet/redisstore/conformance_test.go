@@ -12,7 +12,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
 	"github.com/circuitbreaker/circuitbreaker/fleet/storetest"
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 // quiet drops the client's log of the faults that these tests cause.

@@ -13,8 +13,8 @@ import (
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
-	"github.com/circuitbreaker/circuitbreaker/internal/fleettest"
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/fleettest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/fleettest"
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/fleettest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 func TestWatchTellsAQuietServerFromASilentOne(t *testing.T) {

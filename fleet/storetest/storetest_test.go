@@ -5,7 +5,7 @@ import (
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/storetest"
-	"github.com/circuitbreaker/circuitbreaker/internal/memstore"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/memstore"
 )
 
 func newStore(*testing.T) fleet.Store { return new(memstore.Store) }

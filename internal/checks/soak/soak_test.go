@@ -13,7 +13,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/circuitbreaker/circuitbreaker"
-	"github.com/circuitbreaker/circuitbreaker/internal/redistest"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
 var length = flag.Duration("soak", 0, "run TestSoak for this long")
