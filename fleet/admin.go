@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/circuitbreaker/circuitbreaker"
 )
@@ -16,6 +17,9 @@ var (
 	// ErrForced is found by errors.Is in the error of [Admin.Trip] on a forced breaker.
 	ErrForced = errors.New("it is forced, and must be reset first")
 )
+
+// MaxNoteSize is the longest note that a command can carry, in bytes.
+const MaxNoteSize = 256
 
 // A Status is a stored breaker at one moment. Its times are on the store's clock.
 type Status struct {
@@ -28,6 +32,7 @@ type Status struct {
 	Manual bool      // it was set by Trip, a force or Reset, and not by calls
 	Since  time.Time // of the last trip, recovery, force or reset; zero if there has been none
 	By     string    // the process that did it, as host:pid:random
+	Note   string    // given with that command by [Admin.WithNote]. It is anyone's text: escape it for display
 
 	RetryAt time.Time     // the end of the open period; zero if none is running
 	Left    time.Duration // until RetryAt
@@ -42,10 +47,27 @@ type Status struct {
 //
 // The methods that set a breaker return its new status. They replace a damaged record, and fail with [ErrUnknown]
 // or [ErrNewerFormat].
-type Admin struct{ writer }
+type Admin struct {
+	writer
+	note string
+}
 
 // NewAdmin returns an Admin for store.
-func NewAdmin(store Store) *Admin { return &Admin{newWriter(store, defaultRetention)} }
+func NewAdmin(store Store) *Admin { return &Admin{writer: newWriter(store, defaultRetention)} }
+
+// WithNote returns an Admin whose Trip, ForceOpen, ForceClosed and Reset store note, to tell others why. It shows in
+// [Status.Note] until the next decision. Those methods fail if note is not UTF-8 or is longer than [MaxNoteSize].
+func (a *Admin) WithNote(note string) *Admin { return &Admin{writer: a.writer, note: note} }
+
+func checkNote(note string) error {
+	if len(note) > MaxNoteSize {
+		return fmt.Errorf("the note has %d bytes, and the limit is %d", len(note), MaxNoteSize)
+	}
+	if !utf8.ValidString(note) {
+		return errors.New("the note is not valid UTF-8")
+	}
+	return nil
+}
 
 // Get returns name's status, or an error such as [ErrUnknown], [ErrDamaged] or [ErrNewerFormat].
 func (a *Admin) Get(ctx context.Context, name string) (Status, error) {
@@ -98,6 +120,9 @@ func (a *Admin) Reset(ctx context.Context, name string) (Status, error) {
 }
 
 func (a *Admin) decide(ctx context.Context, name string, d decision, period time.Duration) (Status, error) {
+	if err := checkNote(a.note); err != nil {
+		return Status{}, about(name, err)
+	}
 	return a.update(ctx, name, func(r record, v view) (record, error) {
 		if len(v.Data) == 0 {
 			return r, ErrUnknown
@@ -105,7 +130,11 @@ func (a *Admin) decide(ctx context.Context, name string, d decision, period time
 		if r.rule().forced && !rules[d].command {
 			return r, ErrForced
 		}
-		return r.merge(&proposal{decision: d, manual: true, at: v.local, until: v.local.Add(period)}, a.id, true, v.clock), nil
+		next := r.merge(&proposal{decision: d, manual: true, at: v.local, until: v.local.Add(period)}, a.id, true, v.clock)
+		if next.stamp != r.stamp {
+			next.Note = a.note
+		}
+		return next, nil
 	})
 }
 
@@ -194,7 +223,7 @@ func (v view) status() Status {
 	rule, left := r.rule(), r.left(v.store)
 	s := Status{
 		Name: v.name, State: storedStates[[2]bool{rule.down, rule.forced || left > 0}], Forced: rule.forced,
-		Manual: r.Manual, Since: r.Since, By: r.By, Left: left,
+		Manual: r.Manual, Since: r.Since, By: r.By, Note: r.Note, Left: left,
 		Failures: r.Streak.count(v.store, defaultStreakExpiry), LastFailure: r.Streak.Last,
 	}
 	if left > 0 {

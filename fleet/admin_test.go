@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -138,4 +139,26 @@ func TestAdminWatches(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAdminNotes(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, ctx := w.start(slowly), w.Context()
+		longest := strings.Repeat("\x01", fleet.MaxNoteSize) // six bytes each in JSON
+		w.did(w.admin.WithNote(longest).ForceOpen(ctx, name))
+		w.expectForced(open, p)
+		w.store.Flush()
+		time.Sleep(2 * time.Second)
+		for _, bad := range []string{longest + "x", "\xff"} {
+			if _, err := w.admin.WithNote(bad).Reset(ctx, name); err == nil || !strings.Contains(err.Error(), "the note") {
+				w.Errorf("Reset with the note %.10q = %v", bad, err)
+			}
+		}
+		if got := w.status(); got.Note != longest || !got.Forced {
+			w.Errorf("after a flush and two bad notes: %+v", got)
+		}
+		if got := w.did(w.admin.Reset(ctx, name)); got.Note != "" {
+			w.Errorf("the note outlived its command: %q", got.Note)
+		}
+	})
 }

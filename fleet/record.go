@@ -29,6 +29,7 @@ type record struct {
 	Until     time.Time `json:"until,omitzero"`
 	PeriodMS  int64     `json:"period_ms,omitzero"`
 	Manual    bool      `json:"manual,omitzero"`
+	Note      string    `json:"note,omitzero"`
 	Repeat    bool      `json:"repeat,omitzero"`
 	Bare      bool      `json:"bare,omitzero"`
 
