@@ -1,7 +1,6 @@
 package breakerhttp_test
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -9,7 +8,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"slices"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -101,24 +99,4 @@ func ExampleProxyErrorHandler() {
 	}
 	fmt.Print(w.Code, " ", w.Body)
 	// Output: 503 Service Unavailable
-}
-
-func ExampleStatusHandler() {
-	hosts, _ := circuitbreaker.NewGroup(circuitbreaker.Settings{}, 0)
-	db := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "db"})
-	cache := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "cache"})
-
-	admin := http.NewServeMux()
-	admin.Handle("/breakers/hosts", breakerhttp.StatusHandler(hosts.All()))
-	admin.Handle("/breakers/stores", breakerhttp.StatusHandler(slices.Values([]*circuitbreaker.CircuitBreaker{db, cache})))
-
-	db.ForceOpen()
-	w := httptest.NewRecorder()
-	admin.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/breakers/stores", nil))
-	var status struct{ States map[string]int }
-	if err := json.NewDecoder(w.Body).Decode(&status); err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(status.States)
-	// Output: map[closed:1 half-open:0 open:1]
 }

@@ -1,4 +1,4 @@
-package breakerhttp_test
+package statuspage_test
 
 import (
 	"context"
@@ -84,7 +84,7 @@ func TestStatusOrderFilterAndPaging(t *testing.T) {
 	group := newGroup(settings{})
 	group.Get("b")
 	group.Get("Apple")
-	halfOpen(t, group.Get("maple"))
+	halfOpen(group.Get("maple"))
 	group.Get("z").ForceOpen()
 	group.Get("y").Trip(time.Hour)
 	for query, want := range map[string]struct {

@@ -1,4 +1,4 @@
-package breakerhttp
+package statuspage
 
 import (
 	"crypto/sha256"

@@ -1,4 +1,4 @@
-package breakerhttp_test
+package statuspage_test
 
 import (
 	"bufio"
@@ -117,17 +117,15 @@ func (b *browser) eval(t *testing.T, expression string) string {
 
 func (b *browser) await(t *testing.T, expression, want string) {
 	t.Helper()
-	var got string
-	defer func() {
-		if got != want {
-			t.Logf("%s is %q, want %q", expression, got, want)
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		got := b.eval(t, expression)
+		if got == want {
+			return
 		}
-	}()
-	eventually(t, "the page", func() bool {
-		time.Sleep(10 * time.Millisecond)
-		got = b.eval(t, expression)
-		return got == want
-	})
+		if time.Now().After(deadline) {
+			t.Fatalf("%s is %q, want %q", expression, got, want)
+		}
+	}
 }
 
 func (b *browser) awaitText(t *testing.T, selector, want string) {

@@ -1,4 +1,4 @@
-package breakerhttp_test
+package statuspage_test
 
 import (
 	"context"
@@ -17,7 +17,7 @@ import (
 )
 
 func servePage(t *testing.T, group *circuitbreaker.Group) string {
-	return http1.serve(t, breakerhttp.StatusHandler(group.All())).URL + "/debug/breakers"
+	return serve(t, breakerhttp.StatusHandler(group.All())).URL + "/debug/breakers"
 }
 
 func TestPage(t *testing.T) {
@@ -65,7 +65,7 @@ func testOutage(t *testing.T, b *browser) {
 	group := newGroup(settings{})
 	group.Get("a")
 	status := breakerhttp.StatusHandler(group.All())
-	server := http1.serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if down.Load() || r.URL.Query().Get("token") != "t" {
 			w.WriteHeader(http.StatusBadGateway)
 			return
@@ -128,7 +128,7 @@ func TestScreenshot(t *testing.T) {
 		time.Sleep(5 * time.Millisecond)
 	}
 	group.Get("https://payments.example").Trip(8 * time.Second)
-	halfOpen(t, group.Get("https://stock.example"))
+	halfOpen(group.Get("https://stock.example"))
 	must(group.Get("https://stock.example").Allow(t.Context()))
 
 	send[object](t, b, "Emulation.setDeviceMetricsOverride", object{"width": 1280, "height": 424, "deviceScaleFactor": 1.5, "mobile": false})

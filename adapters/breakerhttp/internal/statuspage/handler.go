@@ -1,0 +1,78 @@
+// Package statuspage serves the state of breakers as JSON, and as a page that shows that JSON.
+package statuspage
+
+import (
+	"fmt"
+	"iter"
+	"math"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+// Handler is breakerhttp.StatusHandler, which documents it.
+func Handler(breakers iter.Seq[*circuitbreaker.CircuitBreaker]) http.Handler {
+	page := newPage()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := w.Header()
+		h.Set("Cache-Control", "no-store")
+		h.Set("X-Content-Type-Options", "nosniff")
+		h.Add("Vary", "Accept")
+		if r.Method != http.MethodGet && r.Method != http.MethodHead {
+			h.Set("Allow", "GET, HEAD")
+			http.Error(w, http.StatusText(http.StatusMethodNotAllowed), http.StatusMethodNotAllowed)
+			return
+		}
+		q, err := parseQuery(r)
+		switch {
+		case err != nil:
+			http.Error(w, err.Error(), http.StatusBadRequest)
+		case q.html:
+			page.write(w)
+		default:
+			h.Set("Content-Type", "application/json")
+			_ = collect(breakers, q).write(w) // it fails only if the client has gone
+		}
+	})
+}
+
+type query struct {
+	html          bool
+	contains      string // in lower case
+	offset, limit int
+}
+
+func parseQuery(r *http.Request) (q query, err error) {
+	values := r.URL.Query()
+	switch format := fold(values.Get("format")); format {
+	case "":
+		q.html = strings.Contains(fold(r.Header.Get("Accept")), "text/html")
+	case "html", "json":
+		q.html = format == "html"
+	default:
+		return q, fmt.Errorf(`format is %q, and must be "json" or "html"`, format)
+	}
+	q.contains = fold(values.Get("q"))
+	if q.offset, err = parseCount(values, "offset", 0); err != nil {
+		return q, err
+	}
+	q.limit, err = parseCount(values, "limit", math.MaxInt)
+	return q, err
+}
+
+func fold(s string) string { return strings.ToLower(strings.TrimSpace(s)) }
+
+func parseCount(values url.Values, name string, unset int) (int, error) {
+	text := strings.TrimSpace(values.Get(name))
+	if text == "" {
+		return unset, nil
+	}
+	n, err := strconv.ParseUint(text, 10, 31)
+	if err != nil {
+		return 0, fmt.Errorf("%s is %q, and must be a whole number from 0 to %d", name, text, math.MaxInt32)
+	}
+	return int(n), nil
+}
