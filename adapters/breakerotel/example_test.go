@@ -40,4 +40,6 @@ func ExampleRegister() {
 	// circuitbreaker.refusals
 	// circuitbreaker.trips
 	// circuitbreaker.active_calls
+	// circuitbreaker.forced
+	// circuitbreaker.dry_run
 }

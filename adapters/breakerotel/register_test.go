@@ -1,9 +1,11 @@
 package breakerotel_test
 
 import (
-	"context"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"unicode/utf8"
 
@@ -21,35 +23,71 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// register returns a function that collects, and gives each point under "metric unit kind attributes".
-func register(t *testing.T, group *circuitbreaker.Group, opts ...sdkmetric.ManualReaderOption) (func() map[string]int64, metric.Registration) {
+// points are the data points of a collection, each under "metric unit kind attributes".
+type points map[string]int64
+
+// register returns a function that collects from a provider with default settings.
+func register(t *testing.T, group *circuitbreaker.Group, opts ...sdkmetric.ManualReaderOption) (func() points, metric.Registration) {
 	t.Helper()
 	reader := sdkmetric.NewManualReader(opts...)
-	registration, err := breakerotel.Register(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), group.All())
+	registration := registerWith(t, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), group)
+	return func() points { return collect(t, reader) }, registration
+}
+
+func registerWith(t *testing.T, provider metric.MeterProvider, group *circuitbreaker.Group) metric.Registration {
+	t.Helper()
+	registration, err := breakerotel.Register(provider, group.All())
 	if err != nil {
 		t.Fatal(err)
 	}
-	return func() map[string]int64 {
-		var collected metricdata.ResourceMetrics
-		if err := reader.Collect(t.Context(), &collected); err != nil {
-			t.Fatal(err)
-		}
-		points := map[string]int64{}
-		for _, scope := range collected.ScopeMetrics {
-			for _, m := range scope.Metrics {
-				sum := m.Data.(metricdata.Sum[int64])
-				kind := map[bool]string{true: "total", false: "level"}[sum.IsMonotonic]
-				for _, p := range sum.DataPoints {
-					if name, _ := p.Attributes.Value("circuitbreaker.name"); !utf8.ValidString(name.AsString()) {
-						t.Errorf("the name %q is not UTF-8", name.AsString())
-					}
-					points[fmt.Sprint(m.Name, " ", m.Unit, " ", kind, " ", p.Attributes.Encoded(attribute.DefaultEncoder()))] = p.Value
+	return registration
+}
+
+func collect(t *testing.T, reader sdkmetric.Reader) points {
+	var collected metricdata.ResourceMetrics
+	if err := reader.Collect(t.Context(), &collected); err != nil {
+		t.Error(err)
+	}
+	all := points{}
+	for _, scope := range collected.ScopeMetrics {
+		for _, m := range scope.Metrics {
+			kind, list := kindOf(m.Data)
+			for _, p := range list {
+				if name, ok := p.Attributes.Value("circuitbreaker.name"); !ok || !utf8.ValidString(name.AsString()) {
+					t.Errorf("%s has no valid name in %v", m.Name, p.Attributes.ToSlice())
 				}
+				all[m.Name+" "+m.Unit+" "+kind+" "+p.Attributes.Encoded(attribute.DefaultEncoder())] += p.Value
 			}
 		}
-		return points
-	}, registration
+	}
+	return all
 }
+
+func kindOf(data metricdata.Aggregation) (string, []metricdata.DataPoint[int64]) {
+	if gauge, ok := data.(metricdata.Gauge[int64]); ok {
+		return "gauge", gauge.DataPoints
+	}
+	sum := data.(metricdata.Sum[int64])
+	return map[bool]string{true: "total", false: "level"}[sum.IsMonotonic], sum.DataPoints
+}
+
+// calls adds up the calls of all names, and fails if any count is negative.
+func (p points) calls(t *testing.T) (sum int64) {
+	t.Helper()
+	for key, n := range p {
+		if strings.HasPrefix(key, "circuitbreaker.calls ") {
+			if sum += n; n < 0 {
+				t.Errorf("%s is %d", key, n)
+			}
+		}
+	}
+	return sum
+}
+
+var delta = sdkmetric.WithTemporalitySelector(sdkmetric.DeltaTemporalitySelector)
+
+// pointsEach is how many points a breaker has while all is well.
+const pointsEach = 11
 
 const successes = "circuitbreaker.calls {call} total circuitbreaker.name=db,circuitbreaker.outcome=success"
 
@@ -57,7 +95,9 @@ func TestValuesUntilUnregistered(t *testing.T) {
 	group := readingtest.Group(t, 0)
 	collect, registration := register(t, group)
 	readingtest.Exercise(t, group.Get("db"))
-	want := map[string]int64{
+	want := points{
+		"circuitbreaker.forced {breaker} level circuitbreaker.name=db":                        0,
+		"circuitbreaker.dry_run {breaker} level circuitbreaker.name=db":                       0,
 		"circuitbreaker.status 1 level circuitbreaker.name=db,circuitbreaker.state=closed":    0,
 		"circuitbreaker.status 1 level circuitbreaker.name=db,circuitbreaker.state=open":      1,
 		"circuitbreaker.status 1 level circuitbreaker.name=db,circuitbreaker.state=half-open": 0,
@@ -83,20 +123,70 @@ func TestValuesUntilUnregistered(t *testing.T) {
 
 func TestDeltaReaderGetsDifferences(t *testing.T) {
 	group := readingtest.Group(t, 0)
-	collect, _ := register(t, group, sdkmetric.WithTemporalitySelector(sdkmetric.DeltaTemporalitySelector))
-	for _, calls := range []int64{3, 0, 2} {
-		for range calls {
-			_ = group.Get("db").Run(t.Context(), func(context.Context) error { return nil })
-		}
-		if got := collect()[successes]; got != calls {
+	collect, _ := register(t, group, delta)
+	for _, calls := range []int{3, 0, 2} {
+		readingtest.Succeed(t, group.Get("db"), calls)
+		if got := collect()[successes]; got != int64(calls) {
 			t.Errorf("got %d successes, want %d", got, calls)
 		}
 	}
 }
 
+func TestDeltaOfAMemberThatIsMadeAgain(t *testing.T) {
+	for _, otherReaderSeesTheGap := range []bool{false, true} {
+		group, slow, quick := readingtest.Group(t, 1), sdkmetric.NewManualReader(delta), sdkmetric.NewManualReader(delta)
+		registerWith(t, sdkmetric.NewMeterProvider(sdkmetric.WithReader(slow), sdkmetric.WithReader(quick)), group)
+		for _, calls := range []int{1000, 1, 5, 2} {
+			readingtest.Succeed(t, group.Get("db"), calls)
+			if a, b := collect(t, slow).calls(t), collect(t, quick).calls(t); a != int64(calls) || b != int64(calls) {
+				t.Errorf("gap seen: %t: the readers got %d and %d calls, want %d", otherReaderSeesTheGap, a, b, calls)
+			}
+			group.Get("other")
+			if otherReaderSeesTheGap {
+				collect(t, quick)
+			}
+		}
+	}
+}
+
+func TestDeltaWhenKeysAreAddedToManyBreakers(t *testing.T) {
+	for _, maxKeys := range []int{0, 700} {
+		group := readingtest.Group(t, maxKeys)
+		collect, _ := register(t, group, delta)
+		for i := range 700 {
+			readingtest.Succeed(t, group.Get("old"+strconv.Itoa(i)), 10)
+		}
+		if got := collect().calls(t); got != 7000 {
+			t.Errorf("%d calls at first, want 7000", got)
+		}
+		for i := range 10 {
+			readingtest.Succeed(t, group.Get("new"+strconv.Itoa(i)), 1)
+		}
+		if got := collect().calls(t); got != 10 {
+			t.Errorf("%d calls on new keys, want 10", got)
+		}
+	}
+}
+
+func TestTwoReadersWhileMembersComeAndGo(t *testing.T) {
+	group, a, b := readingtest.Group(t, 4), sdkmetric.NewManualReader(delta), sdkmetric.NewManualReader(delta)
+	registerWith(t, sdkmetric.NewMeterProvider(sdkmetric.WithReader(a), sdkmetric.WithReader(b)), group)
+	var wg sync.WaitGroup
+	for seed, reader := range []sdkmetric.Reader{a, b} {
+		wg.Go(func() {
+			random := rand.New(rand.NewPCG(uint64(seed), 0))
+			for range 50 {
+				readingtest.Succeed(t, group.Get(strconv.Itoa(random.IntN(6))), random.IntN(20))
+				collect(t, reader).calls(t)
+			}
+		})
+	}
+	wg.Wait()
+}
+
 func TestAwkwardNamesStayApart(t *testing.T) {
 	collect, _ := register(t, readingtest.Group(t, 0, readingtest.AwkwardNames...))
-	if got, want := len(collect()), 9*len(readingtest.AwkwardNames); got != want {
+	if got, want := len(collect()), pointsEach*len(readingtest.AwkwardNames); got != want {
 		t.Errorf("%d points, want %d", got, want)
 	}
 }
@@ -106,31 +196,22 @@ func TestEvictedBreakersLeaveNoPoints(t *testing.T) {
 	collect, _ := register(t, group)
 	collect()
 	group.Get("other")
-	if points := collect(); len(points) != 9 {
-		t.Errorf("got %v, want the 9 points of one breaker", points)
+	if points := collect(); len(points) != pointsEach {
+		t.Errorf("got %v, want the points of one breaker", points)
 	}
 }
 
-func TestDefaultCardinalityLimit(t *testing.T) {
-	group := readingtest.Group(t, 0)
-	collect, _ := register(t, group)
-	for i := range 666 {
+func TestNoBreakerOfAFullGroupIsMerged(t *testing.T) {
+	group, reader := readingtest.Group(t, 0), sdkmetric.NewManualReader()
+	registration := registerWith(t, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), group)
+	for i := range 10_000 {
 		group.Get(strconv.Itoa(i))
 	}
-	if got := len(collect()); got != 9*666 {
-		t.Errorf("%d points for 666 breakers, want 9 each", got)
+	if got := len(collect(t, reader)); got != pointsEach*10_000 {
+		t.Errorf("%d points for 10,000 breakers, want %d each", got, pointsEach)
 	}
-
-	for i := range 3000 {
-		if cb := group.Get(strconv.Itoa(i)); i%100 == 0 {
-			cb.ForceOpen()
-		}
-	}
-	points := collect()
-	for i := 0; i < 3000; i += 100 {
-		if points[fmt.Sprintf("circuitbreaker.status 1 level circuitbreaker.name=%d,circuitbreaker.state=open", i)] != 1 {
-			t.Errorf("open breaker %d is lost in the overflow", i)
-		}
+	if err := registration.Unregister(); err != nil || len(collect(t, reader)) != 0 {
+		t.Errorf("points are left after Unregister, which returned %v", err)
 	}
 }
 

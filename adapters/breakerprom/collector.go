@@ -3,20 +3,21 @@ package breakerprom
 
 import (
 	"iter"
-	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/circuitbreaker/circuitbreaker"
-	"github.com/circuitbreaker/circuitbreaker/internal/reading"
+	"github.com/circuitbreaker/circuitbreaker/adapters/breakermetrics"
 )
 
 var (
-	state    = describe("circuitbreaker_state", reading.StateHelp, "state")
-	calls    = describe("circuitbreaker_calls_total", reading.CallsHelp, "outcome")
-	refusals = describe("circuitbreaker_refusals_total", reading.RefusalsHelp)
-	trips    = describe("circuitbreaker_trips_total", reading.TripsHelp)
-	inFlight = describe("circuitbreaker_calls_in_flight", reading.InFlightHelp)
+	state    = describe("circuitbreaker_state", breakermetrics.StateHelp, "state")
+	calls    = describe("circuitbreaker_calls_total", breakermetrics.CallsHelp, "outcome")
+	refusals = describe("circuitbreaker_refusals_total", breakermetrics.RefusalsHelp)
+	trips    = describe("circuitbreaker_trips_total", breakermetrics.TripsHelp)
+	inFlight = describe("circuitbreaker_calls_in_flight", breakermetrics.InFlightHelp)
+	forced   = describe("circuitbreaker_forced", breakermetrics.ForcedHelp)
+	dryRun   = describe("circuitbreaker_dry_run", breakermetrics.DryRunHelp)
 )
 
 // These are in the order of their names, as the readings are, so that the registry finds the series sorted.
@@ -35,17 +36,17 @@ func describe(metric, help string, labels ...string) *prometheus.Desc {
 //
 // Each series has the breaker's name as its label "name". Breakers that share a name are added up.
 func NewCollector(breakers ...iter.Seq[*circuitbreaker.CircuitBreaker]) prometheus.Collector {
-	sources := reading.Sources(slices.Clone(breakers))
-	if err := sources.Validate(); err != nil {
+	reader, err := breakermetrics.NewReader(breakers...)
+	if err != nil {
 		panic("breakerprom: " + err.Error())
 	}
-	return &collector{sources}
+	return &collector{reader}
 }
 
-type collector struct{ sources reading.Sources }
+type collector struct{ reader *breakermetrics.Reader }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{state, calls, refusals, trips, inFlight} {
+	for _, desc := range []*prometheus.Desc{state, calls, refusals, trips, inFlight, forced, dryRun} {
 		out <- desc
 	}
 }
@@ -54,7 +55,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	send := func(desc *prometheus.Desc, kind prometheus.ValueType, n uint64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, kind, float64(n), labels...)
 	}
-	for _, r := range c.sources.Read() {
+	for _, r := range c.reader.Read() {
 		for _, s := range states {
 			send(state, prometheus.GaugeValue, r.InState[s], r.Name, s.String())
 		}
@@ -64,5 +65,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		send(refusals, prometheus.CounterValue, r.Refusals, r.Name)
 		send(trips, prometheus.CounterValue, r.Trips, r.Name)
 		send(inFlight, prometheus.GaugeValue, r.InFlight, r.Name)
+		send(forced, prometheus.GaugeValue, r.Forced, r.Name)
+		send(dryRun, prometheus.GaugeValue, r.DryRun, r.Name)
 	}
 }

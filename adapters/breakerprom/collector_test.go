@@ -37,6 +37,12 @@ circuitbreaker_calls_in_flight{name="db"} 6
 circuitbreaker_calls_total{name="db",outcome="failure"} 4
 circuitbreaker_calls_total{name="db",outcome="ignored"} 5
 circuitbreaker_calls_total{name="db",outcome="success"} 3
+# HELP circuitbreaker_dry_run 1 while the circuit breaker is in a dry run, and otherwise 0.
+# TYPE circuitbreaker_dry_run gauge
+circuitbreaker_dry_run{name="db"} 0
+# HELP circuitbreaker_forced 1 while the circuit breaker is forced open or closed, and otherwise 0.
+# TYPE circuitbreaker_forced gauge
+circuitbreaker_forced{name="db"} 0
 # HELP circuitbreaker_refusals_total Calls that the circuit breaker refused or, in a dry run, would have refused.
 # TYPE circuitbreaker_refusals_total counter
 circuitbreaker_refusals_total{name="db"} 7
@@ -104,8 +110,8 @@ func TestStalledScrapeBlocksNoCall(t *testing.T) {
 	for range metrics {
 		rest++
 	}
-	if rest != 8 {
-		t.Errorf("%d more series, want 8", rest)
+	if rest != 10 {
+		t.Errorf("%d more series, want 10", rest)
 	}
 }
 

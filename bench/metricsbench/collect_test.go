@@ -54,7 +54,7 @@ func promGather(_ *testing.B, g *circuitbreaker.Group) func() error {
 
 func otelCollect(b *testing.B, g *circuitbreaker.Group) func() error {
 	reader := sdkmetric.NewManualReader()
-	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithCardinalityLimit(0))
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 	if _, err := breakerotel.Register(provider, g.All()); err != nil {
 		b.Fatal(err)
 	}
@@ -67,7 +67,7 @@ func BenchmarkCollect(b *testing.B) {
 		name  string
 		setUp func(*testing.B, *circuitbreaker.Group) func() error
 	}{{"prometheus-collect", promCollect}, {"prometheus-gather", promGather}, {"otel", otelCollect}} {
-		for _, size := range []int{1000, 10_000} {
+		for _, size := range []int{10, 1000, 10_000} {
 			b.Run(fmt.Sprint(e.name, "/", size), func(b *testing.B) {
 				b.ReportAllocs()
 				collect := e.setUp(b, groupOf(b, size))

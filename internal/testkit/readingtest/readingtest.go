@@ -1,4 +1,4 @@
-// Package readingtest makes the breakers that both exporters are tested on.
+// Package readingtest makes the breakers that the exporters are tested on.
 package readingtest
 
 import (
@@ -39,7 +39,7 @@ func Exercise(t testing.TB, cb *circuitbreaker.CircuitBreaker) {
 			end(p)
 		}
 	}
-	admit(3, func(p *circuitbreaker.Permit) { p.Done(nil) })
+	Succeed(t, cb, 3)
 	admit(4, func(p *circuitbreaker.Permit) { p.Done(errors.New("down")) })
 	cb.Trip(time.Hour)
 	cb.Reset()
@@ -48,5 +48,15 @@ func Exercise(t testing.TB, cb *circuitbreaker.CircuitBreaker) {
 	cb.Trip(time.Hour)
 	for range 7 {
 		_, _ = cb.Allow(context.Background())
+	}
+}
+
+// Succeed makes n calls that succeed.
+func Succeed(t testing.TB, cb *circuitbreaker.CircuitBreaker, n int) {
+	t.Helper()
+	for range n {
+		if err := cb.Run(t.Context(), func(context.Context) error { return nil }); err != nil {
+			t.Fatal(err)
+		}
 	}
 }

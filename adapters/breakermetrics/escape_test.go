@@ -1,16 +1,9 @@
-package reading
+package breakermetrics
 
 import (
-	"errors"
 	"math/rand/v2"
-	"slices"
 	"testing"
-	"time"
 	"unicode/utf8"
-
-	"github.com/google/go-cmp/cmp"
-
-	"github.com/circuitbreaker/circuitbreaker"
 )
 
 func TestEscape(t *testing.T) {
@@ -36,23 +29,5 @@ func TestEscapedNamesAreValidAndDistinct(t *testing.T) {
 			t.Fatalf("%q became %q, which is invalid or stands for %q too", name, escaped, other)
 		}
 		origins[escaped] = name
-	}
-}
-
-func TestReadSumsNamesakesAndCountsABreakerOnce(t *testing.T) {
-	a, b := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "db"}), circuitbreaker.MustNew(circuitbreaker.Settings{Name: "db"})
-	for _, cb := range []*circuitbreaker.CircuitBreaker{a, b} {
-		_, _ = cb.Execute(func() (any, error) { return nil, errors.New("down") })
-	}
-	b.Trip(time.Hour)
-	got := Sources{slices.Values([]*circuitbreaker.CircuitBreaker{a, nil, b}), slices.Values([]*circuitbreaker.CircuitBreaker{a})}.Read()
-	want := []Reading{{
-		Name:    "db",
-		InState: [3]uint64{circuitbreaker.StateClosed: 1, circuitbreaker.StateOpen: 1},
-		Calls:   [3]uint64{circuitbreaker.Failure: 2},
-		Trips:   1,
-	}}
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
