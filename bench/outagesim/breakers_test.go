@@ -46,7 +46,11 @@ var (
 	released = contender{key: "released", name: "released defaults", start: func() breaker {
 		return viaOurs(circuitbreaker.MustNew(circuitbreaker.Settings{ConsecutiveFailures: 6, MaxProbes: 1}))
 	}}
-	sony      = contender{key: "gobreaker", name: "gobreaker", peer: true, start: startGobreaker}
+	sony    = contender{key: "gobreaker", name: "gobreaker", peer: true, start: startGobreaker}
+	hystrix = contender{key: "hystrix", name: "failsafe-go as Hystrix", peer: true, start: func() breaker {
+		return viaFailsafe(fsbreaker.NewBuilder[struct{}]().
+			WithFailureRateThreshold(0.5, 20, 10*time.Second).WithDelay(5 * time.Second).WithSuccessThreshold(1).Build())
+	}}
 	fsLimiter = contender{key: "limiter", name: "failsafe-go limiter", peer: true, start: startFailsafeLimiter}
 	none      = contender{key: "none", name: "no breaker", start: func() breaker {
 		return func(context.Context) (permit, error) { return doneFunc(func(error) {}), nil }
@@ -59,10 +63,7 @@ var (
 		{key: "failsafe", name: "failsafe-go", peer: true, start: func() breaker {
 			return viaFailsafe(fsbreaker.NewWithDefaults[struct{}]())
 		}},
-		{key: "hystrix", name: "failsafe-go as Hystrix", peer: true, start: func() breaker {
-			return viaFailsafe(fsbreaker.NewBuilder[struct{}]().
-				WithFailureRateThreshold(0.5, 20, 10*time.Second).WithDelay(5 * time.Second).WithSuccessThreshold(1).Build())
-		}},
+		hystrix,
 		{key: "aegis", name: "aegis", peer: true, start: startAegis},
 		{key: "go-zero", name: "go-zero", peer: true, start: startGoZero},
 		fsLimiter,

@@ -131,7 +131,7 @@ func (c *call) giveUp(cause error) {
 func (c *call) finish(f fate, err error) {
 	c.over = true
 	w, r := c.world, result{sent: c.sent, ended: c.world.now, fate: f, culprit: c.culprit}
-	if w.score(r); w.watch != nil {
+	if w.score.add(r); w.watch != nil {
 		w.watch(r)
 	}
 	if c.then != nil {

@@ -7,4 +7,5 @@
 //	go test ./bench/outagesim -run TestReport -v -seeds 1 -contenders ours -family overload -rows 'sheds|stall'
 //	go test ./bench/outagesim -run TestReport -v -seeds 3 -contenders ours -rate-scale 0.3 -time-scale 2
 //	go test ./bench/outagesim -run TestTrace -v -trace '^2 s outage, 200/s' -interval 250ms
+//	go test ./bench/outagesim -run TestOverHTTP -v -http
 package outagesim

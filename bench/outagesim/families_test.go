@@ -93,12 +93,11 @@ func (g target) ofScore(tb table, c contender, rival func(contender) bool) []tar
 }
 
 func printWorking(tb table) {
-	l := layout{"other callers' calls refused", othersRefused, "%.2f%%", nil}
 	usual := tb.where(not(among(earlyPoison)))
-	l.printRows(usual)
-	l.printLine("**mean**", usual, mean)
-	l.printLine("**worst**", usual, slices.Max)
-	l.printLine(earlyPoison[0].name, tb.where(among(earlyPoison)), mean)
+	usual.print(othersRefused)
+	usual.printLine("**mean**", othersRefused, mean)
+	usual.printLine("**worst**", othersRefused, slices.Max)
+	tb.where(among(earlyPoison)).print(othersRefused)
 }
 
 func workingTargets(tb table, c contender) []target {
@@ -113,13 +112,10 @@ func workingTargets(tb table, c contender) []target {
 var longOutage = fiveMinutes.at(200)
 
 func printOutages(tb table) {
-	l := layout{"wrong decisions", wrongDecisions, "%.0f", slices.Min[[]float64]}
-	l.printRows(tb)
-	l.printLine("**score, the first sixteen rows**", tb.where(among(basicOutages)), score)
-	l.printLine("**score, all rows**", tb, score)
-	if long := tb.where(among(longOutage)); len(long.rows) > 0 {
-		layout{"calls refused while down", downRefused, "%.1f%%", slices.Max[[]float64]}.printRows(long)
-	}
+	tb.print(wrongDecisions)
+	tb.where(among(basicOutages)).printLine("**score, the first sixteen rows**", wrongDecisions, score)
+	tb.printLine("**score, all rows**", wrongDecisions, score)
+	tb.where(among(longOutage)).print(downRefused)
 }
 
 func outageTargets(tb table, c contender) []target {
@@ -134,12 +130,11 @@ func outageTargets(tb table, c contender) []target {
 }
 
 func printOverloads(tb table) {
-	l := layout{"answers in time, of those possible", inTime, "%.0f%%", slices.Max[[]float64]}
-	l.printRows(tb)
-	l.printLine("**mean**", tb, mean)
-	l.printLine("**worst**", tb, slices.Min)
-	layout{"median wait, of the deadline", medianWait, "%.0f%%", nil}.printRows(tb)
-	layout{"refusals over 5 s after the overload", lateRefusals, "%.4g", nil}.printRows(tb)
+	tb.print(inTime)
+	tb.printLine("**mean**", inTime, mean)
+	tb.printLine("**worst**", inTime, slices.Min)
+	tb.print(medianWait)
+	tb.print(lateRefusals)
 }
 
 func overloadTargets(tb table, c contender) []target {

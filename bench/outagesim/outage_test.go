@@ -135,6 +135,5 @@ func (o outage) play(w *world, rate float64) figures {
 	if o.spared < 0.5 {
 		score.down = w.trouble
 	}
-	w.run(1, score.add)
-	return score.figures()
+	return w.run(1, &score)
 }

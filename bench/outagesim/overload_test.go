@@ -123,8 +123,7 @@ func (o overload) play(w *world) figures {
 	offer(calmLoad, to, to+aftermath)
 
 	score := overloadScore{from: from, to: to, possible: min(o.load, share) * capacity, service: s.service, deadline: deadline}
-	w.run(processes, score.add)
-	return score.figures()
+	return w.run(processes, &score)
 }
 
 func losesWorkers(s *server, spell timeline, _ time.Duration) float64 {

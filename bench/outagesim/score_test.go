@@ -23,6 +23,12 @@ const (
 // figures hold each measure of a run. Those of other families are zero.
 type figures [measures]float64
 
+// A scorer hears of each call of a run as it ends.
+type scorer interface {
+	add(result)
+	figures() figures
+}
+
 const settlingTime = 5 * time.Second
 
 // A ratio counts calls, and those of them that were refused.

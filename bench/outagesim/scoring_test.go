@@ -139,8 +139,7 @@ func TestACallEndsAsItsContextSays(t *testing.T) {
 		}
 		once(t, scenario{play: func(w *world) figures {
 			w.at(time.Hour, func() { w.send(&call{caller: &c.caller, dice: dice{pace: 0.5}}) })
-			w.run(1, func(result) {})
-			return figures{}
+			return w.run(1, new(workingScore))
 		}}, contender{start: func() breaker { return spy }})
 		if ends != 1 {
 			t.Errorf("%s: ended %d times", name, ends)
@@ -152,8 +151,8 @@ func TestARefusalCancelsTheRestOfAnErrgroup(t *testing.T) {
 	var fates []fate
 	once(t, scenario{play: func(w *world) figures {
 		w.at(0, func() { errgroup(w, &caller{upstream: succeeds(latency)}, dice{}) })
-		w.run(1, func(r result) { fates = append(fates, r.fate) })
-		return figures{}
+		w.watch = func(r result) { fates = append(fates, r.fate) }
+		return w.run(1, new(workingScore))
 	}}, limitedTo(1))
 	if want := []fate{refused, refused, givenUp}; !slices.Equal(fates, want) {
 		t.Errorf("got the fates %v, want %v", fates, want)

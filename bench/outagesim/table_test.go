@@ -60,32 +60,45 @@ func (tb table) column(c contender, m measure) (values []float64) {
 
 // A layout says how to print one measure as a Markdown table.
 type layout struct {
-	title   string
-	measure measure
-	format  string
-	best    func([]float64) float64 // the figure to print in bold; nil for none
+	title  string
+	format string
+	best   func([]float64) float64 // the figure to print in bold; nil for none
 }
 
-func (l layout) printRows(tb table) {
-	fmt.Printf("\n| %s |", l.title)
+var layouts = [measures]layout{
+	othersRefused:  {"other callers' calls refused", "%.2f%%", nil},
+	wrongDecisions: {"wrong decisions", "%.0f", slices.Min[[]float64]},
+	downRefused:    {"calls refused while down", "%.1f%%", slices.Max[[]float64]},
+	inTime:         {"answers in time, of those possible", "%.0f%%", slices.Max[[]float64]},
+	medianWait:     {"median wait, of the deadline", "%.0f%%", nil},
+	lateRefusals:   {"refusals over 5 s after the overload", "%.4g", nil},
+}
+
+// print prints a header and each row, unless there are none.
+func (tb table) print(m measure) {
+	if len(tb.rows) == 0 {
+		return
+	}
+	fmt.Printf("\n| %s |", layouts[m].title)
 	for _, c := range tb.contenders {
 		fmt.Printf(" %s |", c.name)
 	}
 	fmt.Printf("\n|---|%s\n", strings.Repeat("--:|", len(tb.contenders)))
 	for _, r := range tb.rows {
-		l.printLine(r.name, table{tb.contenders, []row{r}}, mean)
+		table{tb.contenders, []row{r}}.printLine(r.name, m, mean)
 	}
 }
 
 // printLine prints what summarize makes of each column, unless the table has no rows.
-func (l layout) printLine(label string, tb table, summarize func([]float64) float64) {
+func (tb table) printLine(label string, m measure, summarize func([]float64) float64) {
 	if len(tb.rows) == 0 {
 		return
 	}
 	var values []float64
 	for _, c := range tb.contenders {
-		values = append(values, summarize(tb.column(c, l.measure)))
+		values = append(values, summarize(tb.column(c, m)))
 	}
+	l := layouts[m]
 	fmt.Printf("| %s |", label)
 	for _, v := range values {
 		cell := fmt.Sprintf(l.format, v)

@@ -109,9 +109,7 @@ func (l workload) play(w *world, rate float64) figures {
 	if l.beside != nil {
 		l.beside(w, usual, rate, l.length)
 	}
-	score := workingScore{down: w.trouble}
-	w.run(1, score.add)
-	return score.figures()
+	return w.run(1, &workingScore{down: w.trouble})
 }
 
 // split sends a share of calls to unlucky, and the others to rest.

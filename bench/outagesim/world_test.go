@@ -44,7 +44,7 @@ type world struct {
 	events   eventQueue
 	streams  uint64
 	breakers []breaker // one for each process
-	score    func(result)
+	score    scorer
 }
 
 // play runs s in a bubble of its own.
@@ -61,8 +61,8 @@ func (w *world) play(t *testing.T, s scenario) (f figures) {
 	return f
 }
 
-// run gives each process a breaker, plays events until none is left, and tells score of each call as it ends.
-func (w *world) run(processes int, score func(result)) {
+// run gives each process a breaker, and plays events until none is left.
+func (w *world) run(processes int, score scorer) figures {
 	for range processes {
 		time.Sleep(time.Nanosecond) // go-zero seeds its dice with the time
 		w.breakers = append(w.breakers, w.contender.start())
@@ -73,6 +73,7 @@ func (w *world) run(processes int, score func(result)) {
 		w.now = e.at
 		e.do()
 	}
+	return score.figures()
 }
 
 // at schedules do.
