@@ -25,20 +25,24 @@ const historyLength = 32
 // A CircuitBreaker guards the calls to one upstream. Make one with [New]. It is safe for concurrent use, has no
 // goroutine and needs no closing.
 type CircuitBreaker struct {
-	name     string
-	current  atomic.Pointer[state]
-	settings atomic.Pointer[Settings]      // never written through
-	audience atomic.Pointer[audience]      // made when first needed
-	group    atomic.Pointer[Group]         // nil unless it is a member
-	observer atomic.Pointer[hook.Observer] // nil unless it is shared
+	name        string
+	epoch       time.Time // the zero of its clock
+	current     atomic.Pointer[state]
+	lastClosed  atomic.Pointer[closedState]   // for the fast path; it may have ended
+	settings    atomic.Pointer[Settings]      // never written through
+	subscribers atomic.Pointer[subscribers]   // made when first needed
+	group       atomic.Pointer[Group]         // nil unless it is a member
+	observer    atomic.Pointer[hook.Observer] // nil unless it is shared
 
-	// mu is held to swap states, never by a call that is counted in time, and never around users' code.
+	// mu is held to swap states. A healthy call never takes it, and users' code never runs under it.
 	mu      sync.Mutex
 	totals  Counts // of the generations that have ended, and of their late results
 	history []Generation
-	outage  outage.Outage
+	backoff outage.Backoff
+	evicted bool // from its group
 
-	slots gate.Slots // of MaxConcurrent; they outlive generations
+	// The calls that MaxConcurrent counts, and the probes. Either may outlive its generation.
+	slots, probeSlots gate.Slots
 }
 
 // New returns a closed breaker, or an error that names each setting that is wrong.
@@ -59,9 +63,10 @@ func MustNew(s Settings) *CircuitBreaker {
 }
 
 func newBreaker(name string, s *Settings) *CircuitBreaker {
-	cb := &CircuitBreaker{name: name}
+	now := time.Now()
+	cb := &CircuitBreaker{name: name, epoch: now.Add(-1)}
 	cb.settings.Store(s)
-	cb.enter(&closedState{stay: stay{reason: ReasonNew}, afresh: true}, 1, time.Now())
+	cb.enter(cb.newReset(ReasonNew), 1, now)
 	return cb
 }
 
@@ -94,16 +99,15 @@ func (cb *CircuitBreaker) Snapshot() Snapshot {
 	cb.freshState()
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
-	s := cb.state()
-	generation := generationOf(s)
+	d := cb.state().describe()
 	return Snapshot{
 		Name:       cb.name,
-		Generation: generation,
-		Forced:     s.base().forced,
+		Generation: d.Generation,
+		Forced:     d.force != notForced,
 		DryRun:     cb.settings.Load().DryRun,
-		RetryAt:    s.getRetryAt(),
-		Totals:     cb.totals.plus(generation.Counts),
-		Trips:      cb.outage.Trips,
+		RetryAt:    d.retryAt,
+		Totals:     cb.totals.plus(d.Counts),
+		Trips:      cb.backoff.Trips,
 	}
 }
 
@@ -111,28 +115,20 @@ func (cb *CircuitBreaker) Snapshot() Snapshot {
 // On an open breaker it only ever lengthens the period. On a forced one it does nothing.
 func (cb *CircuitBreaker) Trip(d time.Duration) {
 	for done := false; !done; {
-		done = cb.freshState().trip(d)
+		done = cb.freshState().trip(cb.newOpenFor(ReasonManual, d))
 	}
 }
 
 // ForceOpen refuses every call, in a dry run too, until [CircuitBreaker.Reset] or [CircuitBreaker.ForceClosed].
-func (cb *CircuitBreaker) ForceOpen() { cb.impose(forcedOpen(ReasonManual)) }
+func (cb *CircuitBreaker) ForceOpen() { cb.forceTransition(cb.newForcedOpen(ReasonManual)) }
 
 // ForceClosed keeps the breaker from tripping until [CircuitBreaker.Reset] or [CircuitBreaker.ForceOpen]. Calls
 // are still counted, and MaxConcurrent still applies.
-func (cb *CircuitBreaker) ForceClosed() { cb.impose(forcedClosed(ReasonManual)) }
+func (cb *CircuitBreaker) ForceClosed() { cb.forceTransition(cb.newForcedClosed(ReasonManual)) }
 
 // Reset starts a closed generation: it lifts any force, forgets the outage and skips RampUp. Totals and History
 // are kept.
-func (cb *CircuitBreaker) Reset() { cb.impose(reset(ReasonManual)) }
-
-func forcedOpen(why Reason) state { return &openState{stay: stay{reason: why, forced: true}} }
-
-func forcedClosed(why Reason) state {
-	return &closedState{stay: stay{reason: why, forced: true}, afresh: true}
-}
-
-func reset(why Reason) state { return &closedState{stay: stay{reason: why}, afresh: true} }
+func (cb *CircuitBreaker) Reset() { cb.forceTransition(cb.newReset(ReasonManual)) }
 
 // Configure replaces all settings but the name. State, counts and subscribers are kept. Running calls and a
 // running open period keep their terms, and a window whose size changes starts empty.
@@ -140,62 +136,82 @@ func (cb *CircuitBreaker) Configure(s Settings) error {
 	if err := s.validate(); err != nil {
 		return err
 	}
-	cb.mu.Lock()
-	defer cb.mu.Unlock()
-	cb.state().onConfigure(cb.settings.Swap(&s), &s)
+	cb.configure(&s)
 	return nil
 }
 
+func (cb *CircuitBreaker) configure(next *Settings) {
+	cb.mu.Lock()
+	defer cb.mu.Unlock()
+	old := cb.settings.Swap(next)
+	if s, ok := cb.state().(interface{ onConfigure(old, next *Settings) }); ok {
+		s.onConfigure(old, next)
+	}
+}
+
+// now reads the breaker's clock, which is cheaper than time.Now and never reads 0.
+func (cb *CircuitBreaker) now() time.Duration { return time.Since(cb.epoch) }
+
+func (cb *CircuitBreaker) timeAt(d time.Duration) time.Time { return cb.epoch.Add(d) }
+
 func (cb *CircuitBreaker) state() state { return *cb.current.Load() }
 
-// freshState does not wait for the timer to end an open period that is over.
+// freshState returns the current state, after ending one whose time is up but whose timer has yet to fire.
 func (cb *CircuitBreaker) freshState() state {
 	for {
-		if s := cb.state(); !s.expire() {
+		s := cb.state()
+		if timed, ok := s.(interface{ expire() bool }); !ok || !timed.expire() {
 			return s
 		}
 	}
 }
 
-// successor returns the current state to a caller that has met a stale one. The lock waits out a swap under way.
+// successor returns the current state to a caller that has met one that has ended. Taking the lock waits for a swap
+// that is under way.
 func (cb *CircuitBreaker) successor() state {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	return cb.state()
 }
 
-// impose moves to next from whatever state is current, unless that is the same force already.
-func (cb *CircuitBreaker) impose(next state) {
-	for {
+// describe describes s, for a caller that does not hold the lock.
+func (cb *CircuitBreaker) describe(s state) description {
+	cb.mu.Lock()
+	defer cb.mu.Unlock()
+	return s.describe()
+}
+
+// forceTransition moves to next from whatever state is current. Repeating a force does nothing.
+func (cb *CircuitBreaker) forceTransition(next state) {
+	for force := cb.describe(next).force; ; {
 		s := cb.freshState()
-		repeated := s.base().forced && next.base().forced && s.getType() == next.getType()
-		if repeated || cb.transition(s, next) {
+		if force != notForced && force == cb.describe(s).force || cb.transition(s, next) {
 			return
 		}
 	}
 }
 
-// transition swaps states, and tells the subscribers before it returns unless another goroutine is telling them.
+// transition swaps states, and tells the subscribers before it returns unless they are busy with an earlier one.
 func (cb *CircuitBreaker) transition(from, to state) bool {
 	swapped := cb.swap(from, to)
 	if swapped {
-		cb.needAudience().queue.Deliver()
+		cb.needSubscribers().queue.Deliver()
 	}
 	return swapped
 }
 
 // swap is the one place where the state changes. It does nothing if from is no longer current.
 func (cb *CircuitBreaker) swap(from, to state) bool {
-	swapped := cb.amend(from, func() bool {
+	swapped := cb.updateIfCurrent(from, func() bool {
 		from.onLeave()
-		ended := generationOf(from)
+		ended := from.describe().Generation
 		ended.End = time.Now()
 		cb.totals = cb.totals.plus(ended.Counts)
 		cb.remember(ended)
 
-		before := cb.outage
+		before := cb.backoff
 		cb.enter(to, ended.Number+1, ended.End)
-		cb.announce(ended, to, cb.outage.EdgeSince(before))
+		cb.announce(ended, to.describe(), cb.backoff.EdgeSince(before))
 		return true
 	})
 	if g := cb.group.Load(); swapped && g != nil {
@@ -204,8 +220,8 @@ func (cb *CircuitBreaker) swap(from, to state) bool {
 	return swapped
 }
 
-// amend runs change under the lock if s is current. If change reports that it was made, the fleet is told.
-func (cb *CircuitBreaker) amend(s state, change func() bool) bool {
+// updateIfCurrent runs change under the lock if s is current. If change reports that it was made, the fleet is told.
+func (cb *CircuitBreaker) updateIfCurrent(s state, change func() bool) bool {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	if cb.state() != s || !change() {
@@ -216,9 +232,7 @@ func (cb *CircuitBreaker) amend(s state, change func() bool) bool {
 }
 
 func (cb *CircuitBreaker) enter(s state, number uint64, now time.Time) {
-	b := s.base()
-	b.cb, b.number, b.start = cb, number, now
-	s.onEnter()
+	s.onEnter(number, now)
 	cb.current.Store(&s)
 }
 
@@ -229,8 +243,10 @@ func (cb *CircuitBreaker) remember(g Generation) {
 	cb.history = append(cb.history, g)
 }
 
-func (cb *CircuitBreaker) countLate(total *uint64) {
+// countLate adds to the totals a result whose generation has ended.
+func (cb *CircuitBreaker) countLate(o Outcome) {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
-	*total++
+	t := &cb.totals
+	*[...]*uint64{Success: &t.Successes, Failure: &t.Failures, Ignored: &t.Ignored}[o]++
 }

@@ -49,7 +49,7 @@ const (
 	ReasonRemote      Reason = "remote"       // another process of the fleet moved the breaker
 )
 
-// A Generation is one stay in one state. Its counts freeze when it ends; a later result goes to
+// A Generation is one spell in one state. Its counts freeze when it ends; a later result goes to
 // [Snapshot.Totals] only.
 type Generation struct {
 	Number     uint64 // from 1, with no gaps
@@ -68,10 +68,4 @@ type Snapshot struct {
 	RetryAt    time.Time // when the open period ends; zero if none is running
 	Totals     Counts    // since New. They never go down, so the two streaks are left zero
 	Trips      uint64    // times it went from closed to open
-}
-
-// generationOf describes s as it stands.
-func generationOf(s state) Generation {
-	b := s.base()
-	return Generation{Number: b.number, State: s.getType(), Reason: b.reason, Start: b.start, Counts: s.getCounts()}
 }

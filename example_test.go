@@ -154,6 +154,6 @@ func ExampleGroup() {
 		fmt.Println(shard, err)
 	}
 	// Output:
-	// eu-1 circuit breaker "db/eu-1" is open
+	// eu-1 circuit breaker "db/eu-1" is open (forced)
 	// us-1 <nil>
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"strings"
+	"sync/atomic"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 	"github.com/circuitbreaker/circuitbreaker/internal/lru"
@@ -16,13 +17,14 @@ const defaultMaxKeys = 10_000
 // A Group holds one breaker for each key, such as a host, a shard or a tenant, so that one dead upstream leaves
 // the others alone. Make one with [NewGroup]. It is safe for concurrent use.
 //
-// A full group evicts the member that was used least recently: those within an open period last, and forced ones
-// never, even if that takes it past its limit. An evicted breaker keeps working, detached, so call [Group.Get] for
-// each call.
+// A full group evicts the member that was used least recently, and those within an open period last. Forced members
+// are never evicted, and do not count towards the limit. An evicted breaker keeps working, detached, so call
+// [Group.Get] for each call.
 type Group struct {
 	members     *lru.Map[*CircuitBreaker]
+	name        string
 	prefix      string
-	settings    *Settings
+	settings    atomic.Pointer[Settings] // replaced under the lock of members
 	subscribers notify.List[*event]
 	observer    hook.GroupObserver // nil unless it is shared; guarded by the lock of members
 }
@@ -33,12 +35,37 @@ func NewGroup(s Settings, maxKeys int) (*Group, error) {
 	if err := errors.Join(s.validate(), notNegative("maxKeys", maxKeys)); err != nil {
 		return nil, err
 	}
-	g := &Group{settings: &s}
+	g := &Group{name: s.Name}
+	g.settings.Store(&s)
 	if s.Name != "" {
 		g.prefix = s.Name + "/"
 	}
 	g.members = lru.New(cmp.Or(maxKeys, defaultMaxKeys), lru.Hooks[*CircuitBreaker]{Rank: evictionRank, Evicted: g.detach})
 	return g, nil
+}
+
+// Name returns the name that the group was made with.
+func (g *Group) Name() string { return g.name }
+
+// Settings returns the settings of new members as they were given, with the group's name.
+func (g *Group) Settings() Settings {
+	s := *g.settings.Load()
+	s.Name = g.name
+	return s
+}
+
+// Configure is [CircuitBreaker.Configure] for every member, present or future. The names stay as they are.
+func (g *Group) Configure(s Settings) error {
+	if err := s.validate(); err != nil {
+		return err
+	}
+	g.members.Locked(func() {
+		g.settings.Store(&s)
+		for cb := range g.All() {
+			cb.configure(&s)
+		}
+	})
+	return nil
 }
 
 // Get returns the breaker for key, which it makes if there is none. For a known key it takes no lock.
@@ -48,7 +75,7 @@ func (g *Group) Get(key string) *CircuitBreaker {
 	}
 	name := strings.Clone(g.prefix + key) // key may be a slice of something large
 	return g.members.Add(name[len(g.prefix):], func() *CircuitBreaker {
-		cb := newBreaker(name, g.settings)
+		cb := newBreaker(name, g.settings.Load())
 		g.shareAdded(cb) // first, so that the fleet can move it without asking for the group's lock
 		cb.group.Store(g)
 		return cb
@@ -69,17 +96,12 @@ func (g *Group) rerank(cb *CircuitBreaker) { g.members.Rerank(cb.name[len(g.pref
 func (g *Group) detach(cb *CircuitBreaker) {
 	cb.group.Store(nil)
 	g.shareEvicted(cb)
-}
-
-func evictionRank(cb *CircuitBreaker) lru.Rank {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
-	s := cb.state()
-	if s.base().forced {
-		return lru.Never
+	cb.evicted = true
+	if s, ok := cb.state().(interface{ dropNeedlessTimer() }); ok {
+		s.dropNeedlessTimer()
 	}
-	if !s.getRetryAt().IsZero() {
-		return lru.Last
-	}
-	return lru.Ordinary
 }
+
+func evictionRank(cb *CircuitBreaker) lru.Rank { return cb.describe(cb.state()).rank }

@@ -1,101 +1,125 @@
 package circuitbreaker
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/alarm"
+	"github.com/circuitbreaker/circuitbreaker/internal/lru"
 )
 
-// openState refuses every call and waits for its period to end. Forced, it has no deadline.
+// openState refuses every call until its deadline, and then lets the breaker go half-open.
 type openState struct {
-	stay
-	period     time.Duration // as asked for; 0 for the usual one
+	baseState
+	deadline   deadline
+	period     time.Duration // as asked for; the usual one if it is not positive
 	retryAfter time.Duration // what the upstream asked for
+	why        refusalReason
 
-	retryAt  time.Time
-	deadline alarm.Alarm
-	refused  atomic.Pointer[RejectedError] // one value for all calls, so that refusing allocates nothing
+	refusal atomic.Pointer[RejectedError] // one value for all calls, so that refusing allocates nothing
 }
 
-// openAfter returns the open state that follows a failure.
-func openAfter(cb *CircuitBreaker, reason Reason, failure error) *openState {
-	return &openState{stay: stay{reason: reason, err: failure}, retryAfter: cb.askRetryAfter(failure)}
+// A deadline is the end of an open state: an [alarm.Alarm] or, for one that is forced, [alarm.Never].
+type deadline interface {
+	Set(at time.Time, ring func())
+	At() time.Time
+	Passed() bool
+	Check() bool
+	PutOff(to time.Time) bool
+	Stop()
 }
 
-// openFor returns an open state that lasts for d, or for the usual period if d is not positive.
-func openFor(reason Reason, d time.Duration) *openState {
-	return &openState{stay: stay{reason: reason}, period: d}
+// newOpenFor returns an open state that lasts for d, or for the usual period if d is not positive.
+func (cb *CircuitBreaker) newOpenFor(why Reason, d time.Duration) *openState {
+	return &openState{baseState: baseState{cb: cb, origin: origin{reason: why, rank: lru.Last}}, deadline: new(alarm.Alarm), period: d}
 }
 
-func (s *openState) getType() State        { return StateOpen }
-func (s *openState) getRetryAt() time.Time { return s.retryAt }
+// newOpenAfter returns the open state that follows a failure.
+func (cb *CircuitBreaker) newOpenAfter(why Reason, failure error) *openState {
+	s := cb.newOpenFor(why, 0)
+	s.err, s.retryAfter = failure, cb.askRetryAfter(failure)
+	return s
+}
 
-func (s *openState) onEnter() {
-	s.cb.outage.Open(s.start, s.cb.totals.Rejected)
-	if s.forced {
-		s.setRetryAt(time.Time{})
-		return
+func (cb *CircuitBreaker) newForcedOpen(why Reason) *openState {
+	return &openState{
+		baseState: baseState{cb: cb, origin: origin{reason: why, force: forcedOpen, rank: lru.Never}},
+		deadline:  alarm.Never{}, why: byForce,
 	}
-	period := s.periodFrom(s.start, s.period)
-	s.setRetryAt(s.start.Add(period))
-	s.deadline.Set(s.start, period, func() { s.expire() })
 }
 
-func (s *openState) onLeave() {
-	s.deadline.Stop()
-	s.cb.outage.WasOpen(time.Since(s.start))
-	s.stay.onLeave()
+// execute refuses the call.
+func (s *openState) execute(request) (reply, *RejectedError) { return reply{}, s.refuse() }
+
+func (s *openState) admit(context.Context, *Settings) (ticket, *RejectedError) {
+	return ticket{}, s.refuse()
 }
 
-func (s *openState) execute(req func() (any, error)) (any, error) { return execute(s, req) }
-
-func (s *openState) admit(settings *Settings) (ticket, *RejectedError) {
+func (s *openState) refuse() *RejectedError {
 	if s.deadline.Check() && s.expire() {
-		return ticket{}, stale
+		return stale
 	}
-	return s.refuse(s.refused.Load(), settings.DryRun && !s.forced)
+	return s.countRefusal(s.refusal.Load())
 }
 
-// record has nothing to count, as an open state admits no call.
-func (s *openState) record(_ ticket, r result) Outcome { return r.outcome }
-
-// expire is asked by the timer and by every caller, so that the period is exact whichever comes first.
+// expire ends the state if its deadline has passed. Callers ask as well as the timer, so the period is exact even if
+// the timer is late.
 func (s *openState) expire() bool {
 	if !s.deadline.Passed() {
 		return false
 	}
-	s.cb.transition(s, &halfOpenState{stay: stay{reason: ReasonTimeout}, cause: s.err})
+	s.cb.transition(s, s.cb.newHalfOpen(s.err))
 	return true
 }
 
 // trip only lengthens the period.
-func (s *openState) trip(d time.Duration) bool {
-	return s.forced || s.cb.amend(s, func() bool {
-		now := time.Now()
-		return s.lengthen(now.Add(s.periodFrom(now, d)))
-	})
+func (s *openState) trip(to *openState) bool {
+	return s.cb.updateIfCurrent(s, func() bool { return s.lengthen(to.endFrom(time.Now())) })
 }
 
+// lengthen puts off the deadline, and reports false if that has passed already. The caller holds the breaker's lock.
 func (s *openState) lengthen(until time.Time) bool {
-	if s.forced || !s.deadline.PutOff(until) {
-		return false
-	}
-	if until.After(s.retryAt) {
-		s.setRetryAt(until)
-	}
-	return true
+	defer s.renewRefusal()
+	return s.deadline.PutOff(until)
 }
 
-func (s *openState) periodFrom(now time.Time, asked time.Duration) time.Duration {
-	if asked > 0 {
-		return asked
-	}
-	return s.cb.outage.Period(s.cb.settings.Load().periodLimits(), now, s.cb.totals.Rejected, s.retryAfter)
+func (s *openState) onEnter(number uint64, now time.Time) {
+	s.number, s.start = number, now
+	s.cb.backoff.Open(now, s.cb.totals.Rejected)
+	s.deadline.Set(s.endFrom(now), func() { s.expire() })
+	s.renewRefusal()
+	s.dropNeedlessTimer()
 }
 
-func (s *openState) setRetryAt(t time.Time) {
-	refusal := s.refusal(StateOpen, s.err, "")
-	s.retryAt, refusal.RetryAt = t, t
-	s.refused.Store(refusal)
+func (s *openState) onLeave() {
+	s.deadline.Stop()
+	s.cb.backoff.WasOpen(time.Since(s.start))
+	s.tally.Seal()
+}
+
+// dropNeedlessTimer lets an evicted breaker be collected before its period ends, unless a subscriber waits to hear.
+func (s *openState) dropNeedlessTimer() {
+	if s.cb.evicted && !s.cb.subscribers.Load().any() {
+		s.deadline.Stop()
+	}
+}
+
+func (s *openState) endFrom(now time.Time) time.Time {
+	if s.period > 0 {
+		return now.Add(s.period)
+	}
+	return now.Add(s.cb.backoff.Period(s.cb.settings.Load().periodLimits(), now, s.cb.totals.Rejected, s.retryAfter))
+}
+
+func (s *openState) renewRefusal() {
+	s.refusal.Store(&RejectedError{Name: s.cb.name, State: StateOpen, RetryAt: s.deadline.At(), Cause: s.err, why: s.why})
+}
+
+func (s *openState) getType() State { return StateOpen }
+
+func (s *openState) describe() description {
+	d := s.describeAs(StateOpen)
+	d.retryAt = s.deadline.At()
+	return d
 }

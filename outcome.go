@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,14 +24,82 @@ var outcomeNames = []string{Failure: "failure", Success: "success", Ignored: "ig
 // String returns "failure", "success" or "ignored".
 func (o Outcome) String() string { return nameOf(o, outcomeNames) }
 
-// A result is a call's end, as a state hears of it.
-type result struct {
-	outcome  Outcome
-	err      error // of a failure, never nil
-	progress progress
+// OutcomeOf returns what err says about how it counts, and whether it says anything. An error says so with a method
+//
+//	BreakerOutcome() circuitbreaker.Outcome
+//
+// of its own or of an error that it wraps; the outermost decides. A breaker believes it, and asks Settings.Classify
+// only about errors that do not say. [Mark] adds the method to any error, and a refusal says Ignored.
+//
+// Of errors that are joined, one that does not say makes the whole not say, a failure outweighs a success, and a
+// success outweighs one that is ignored. Nil is a Success. An error whose methods panic, as those of a nil pointer
+// do, is a Failure.
+func OutcomeOf(err error) (outcome Outcome, says bool) {
+	if err == nil {
+		return Success, true
+	}
+	defer func() {
+		if recover() != nil {
+			outcome, says = Failure, true
+		}
+	}()
+	return saidBy(err)
 }
 
-func crashed() result { return result{outcome: Failure, err: errPanicked} }
+func saidBy(err error) (Outcome, bool) {
+	switch e := err.(type) { //nolint:errorlint // errors.As would stop at the first of joined errors
+	case interface{ BreakerOutcome() Outcome }:
+		return e.BreakerOutcome().orFailure(), true
+	case interface{ Unwrap() error }:
+		return saidBy(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		branches := e.Unwrap()
+		worst, allSay := Ignored, len(branches) > 0
+		for _, branch := range branches {
+			outcome, says := saidBy(branch)
+			if says && outcome == Failure {
+				return Failure, true
+			}
+			worst, allSay = min(worst, outcome), allSay && says
+		}
+		if allSay {
+			return worst, true
+		}
+	}
+	return Failure, false
+}
+
+// orFailure turns a value that is none of the outcomes into Failure.
+func (o Outcome) orFailure() Outcome {
+	if o != Success && o != Ignored {
+		return Failure
+	}
+	return o
+}
+
+// Mark returns an error that counts as outcome, has err's message and wraps it. Mark returns nil for nil.
+func Mark(err error, outcome Outcome) error {
+	if err == nil {
+		return nil
+	}
+	return &markedError{err, outcome}
+}
+
+type markedError struct {
+	err     error
+	outcome Outcome
+}
+
+func (e *markedError) Error() string           { return fmt.Sprint(e.err) } // Sprint survives a nil pointer
+func (e *markedError) Unwrap() error           { return e.err }
+func (e *markedError) BreakerOutcome() Outcome { return e.outcome }
+
+// A result is how a call ended, as its state is told.
+type result struct {
+	outcome  Outcome
+	err      error // never nil for a failure
+	progress progress
+}
 
 // progress is how far a call had come when it ended.
 type progress int32
@@ -49,28 +118,39 @@ var (
 	errTimedOut = fmt.Errorf("call outlasted CallTimeout: %w", context.DeadlineExceeded)
 )
 
-// judge applies the table of outcomes: the first line that fits decides.
+// judge sets the outcome of r, which starts as a failure. Time comes first: a call that was too slow has failed,
+// whatever it returned.
 func (c *call) judge(r *result) {
-	var took time.Duration
-	if c.settings.timed() {
-		took = c.elapsed()
+	err := r.err
+	if marked, ok := err.(*markedError); ok { //nolint:errorlint // subscribers get the error as it was before Mark
+		r.err = marked.err
 	}
-	switch {
+	switch took := c.elapsed(); {
 	case c.tooLate(took):
 		r.err = errTimedOut
 	case r.progress == answeredLate || r.progress == unanswered && c.tooSlow(took):
 		r.err = cmp.Or(r.err, errSlow)
-	case r.err == nil:
-		r.outcome = Success
-	case c.cancelled(r.err):
-		r.outcome, r.progress = Ignored, max(r.progress, abandoned)
-	case errors.Is(r.err, errRefused):
-		r.outcome = Ignored
-	case c.settings.Classify != nil:
-		if o := c.settings.Classify(r.err); o == Success || o == Ignored {
-			r.outcome = o
+	default:
+		var cancelled bool
+		if r.outcome, cancelled = c.classify(err); cancelled {
+			r.progress = max(r.progress, abandoned)
 		}
 	}
+}
+
+// classify returns the outcome of a call that returned err in time, and whether its caller had cancelled it.
+func (c *call) classify(err error) (outcome Outcome, cancelled bool) {
+	if err == nil {
+		return Success, false
+	}
+	defer c.cb.recoverHook(c.settings, "Classify") // a panic leaves the outcome a Failure
+	if c.cancelled(err) {
+		return Ignored, true
+	}
+	if said, says := OutcomeOf(err); says || c.settings.Classify == nil {
+		return said, false
+	}
+	return c.settings.Classify(err).orFailure(), false
 }
 
 func (c *call) tooLate(took time.Duration) bool {
@@ -83,21 +163,20 @@ func (c *call) tooSlow(took time.Duration) bool {
 
 // cancelled goes by the context where there is one, because drivers report a cancellation in words of their own.
 func (c *call) cancelled(err error) bool {
-	if c.ctx == noContext {
+	if c.ctx == nil {
 		return errors.Is(err, context.Canceled)
 	}
 	return c.ctx.Err() == context.Canceled
 }
 
 var (
+	// ErrRejected matches, with [errors.Is], every refusal.
+	ErrRejected = errors.New("circuit breaker refused the call")
 	// ErrOpenState matches, with [errors.Is], a refusal by a breaker that is open, half-open with no free slot, or
 	// ramping up.
 	ErrOpenState = errors.New("circuit breaker is open")
 	// ErrMaxConcurrent matches, with [errors.Is], a refusal because MaxConcurrent calls are in flight.
 	ErrMaxConcurrent = errors.New("circuit breaker is at MaxConcurrent")
-
-	// errRefused matches every refusal. It spares a failing call the allocation of errors.As.
-	errRefused = errors.New("refused")
 )
 
 // A RejectedError is a breaker's refusal to run a call. Refused calls share one value, so do not modify it.
@@ -116,6 +195,7 @@ type RejectedError struct {
 type refusalReason string
 
 const (
+	byForce         refusalReason = " (forced)"
 	noFreeProbe     refusalReason = " and has no free probe slot"
 	rampingUp       refusalReason = " but still ramping up"
 	atMaxConcurrent refusalReason = " but has MaxConcurrent calls in flight"
@@ -128,13 +208,27 @@ func (e *RejectedError) Error() string {
 	return fmt.Sprintf("circuit breaker %q is %s%s", e.Name, e.State, e.why)
 }
 
-// Is makes a refusal match either [ErrOpenState] or [ErrMaxConcurrent].
+// Is makes a refusal match [ErrRejected], and either [ErrOpenState] or [ErrMaxConcurrent].
 func (e *RejectedError) Is(target error) bool {
-	if target == errRefused {
-		return true
-	}
 	if e.why == atMaxConcurrent {
-		return target == ErrMaxConcurrent
+		return target == ErrRejected || target == ErrMaxConcurrent
 	}
-	return target == ErrOpenState
+	return target == ErrRejected || target == ErrOpenState
+}
+
+// BreakerOutcome returns Ignored: to an outer breaker, a refusal says nothing about the upstream.
+func (e RejectedError) BreakerOutcome() Outcome { return Ignored }
+
+// waived reports whether e is a refusal that DryRun does not carry out.
+func (e *RejectedError) waived(s *Settings) bool { return e != nil && s.DryRun && e.why != byForce }
+
+// A lazyRefusal is a closed state's refusal. It is made when first needed, so that an idle breaker stays small and a
+// busy one allocates nothing.
+type lazyRefusal struct{ atomic.Pointer[RejectedError] }
+
+func (l *lazyRefusal) get(cb *CircuitBreaker, why refusalReason) *RejectedError {
+	if l.Load() == nil {
+		l.Store(&RejectedError{Name: cb.name, State: StateClosed, why: why})
+	}
+	return l.Load()
 }

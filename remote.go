@@ -23,10 +23,10 @@ var causes = map[Reason]hook.Cause{
 // shareChange runs under the breaker's lock. was is the state before the change.
 func (cb *CircuitBreaker) shareChange(was state) {
 	o := cb.observer.Load()
-	if o == nil {
+	if o == nil || cb.state() == was && was.describe().force != notForced { // Trip does nothing to a force
 		return
 	}
-	p, cause := cb.position(), causes[cb.state().base().reason]
+	p, cause := cb.position(), causes[cb.state().describe().reason]
 	if cb.state() == was { // Trip has lengthened the period
 		p.At, cause = time.Now(), hook.Manual
 	}
@@ -38,6 +38,8 @@ func (cb *CircuitBreaker) shareFailure() {
 		(*o).Failed()
 	}
 }
+
+func (cb *CircuitBreaker) shareProbe() {}
 
 func (cb *CircuitBreaker) mayProbe() bool {
 	o := cb.observer.Load()
@@ -58,10 +60,10 @@ func (g *Group) shareEvicted(cb *CircuitBreaker) {
 
 // position runs under the breaker's lock.
 func (cb *CircuitBreaker) position() hook.Position {
-	s, o := cb.state(), &cb.outage
-	b := s.base()
+	s, o := cb.state(), &cb.backoff
+	b := s.describe()
 	return hook.Position{
-		Generation: b.number, Down: o.Down(), Forced: b.forced, At: b.start, RetryAt: s.getRetryAt(),
+		Generation: b.Number, Down: o.Down(), Forced: b.force != notForced, At: b.Start, RetryAt: b.retryAt,
 		Outage:    hook.Outage{Began: o.Began, Periods: o.Periods, Refused: cb.totals.Rejected - o.RefusedAtBegin},
 		Successes: cb.totals.Successes, Rejected: cb.totals.Rejected,
 	}
@@ -81,7 +83,7 @@ func (r remote) Attach(o hook.Observer) bool {
 	if p.Forced {
 		cause = hook.Manual
 	} else if p.Down {
-		cause = causes[r.cb.state().base().reason]
+		cause = causes[r.cb.state().describe().reason]
 	}
 	o.Changed(p, cause)
 	return true
@@ -102,17 +104,17 @@ func (r remote) Counts() hook.Counts {
 	total := r.cb.totals.plus(c)
 	return hook.Counts{
 		Successes: total.Successes, Rejected: total.Rejected,
-		Generation: s.base().number, Failures: c.Failures, Streak: c.ConsecutiveFailures, InFlight: c.InFlight(),
+		Generation: s.describe().Number, Failures: c.Failures, Streak: c.ConsecutiveFailures, InFlight: c.InFlight(),
 	}
 }
 
 func (r remote) Open(generation uint64, until time.Time) bool {
 	left := time.Until(until)
-	if !r.move(generation, openFor(ReasonRemote, max(left, 1))) {
+	if !r.move(generation, r.cb.newOpenFor(ReasonRemote, max(left, 1))) {
 		return false
 	}
 	if left <= 0 { // on a coarse clock, even the shortest period would refuse the next call
-		r.move(generation+1, &halfOpenState{stay: stay{reason: ReasonTimeout}})
+		r.move(generation+1, r.cb.newHalfOpen(nil))
 	}
 	return true
 }
@@ -120,8 +122,8 @@ func (r remote) Open(generation uint64, until time.Time) bool {
 func (r remote) Lengthen(generation uint64, until time.Time) bool {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
-	s := r.cb.state()
-	if s.base().number != generation || !s.lengthen(until) {
+	s, ok := r.cb.state().(interface{ lengthen(time.Time) bool })
+	if d := r.cb.state().describe(); !ok || d.Number != generation || d.force != notForced || !s.lengthen(until) {
 		return false
 	}
 	if o := r.cb.observer.Load(); o != nil {
@@ -131,23 +133,23 @@ func (r remote) Lengthen(generation uint64, until time.Time) bool {
 }
 
 func (r remote) Recover(generation uint64) bool {
-	return r.move(generation, &closedState{stay: stay{reason: ReasonRemote}})
+	return r.move(generation, r.cb.newRecovered(ReasonRemote))
 }
 
-func (r remote) Reset(generation uint64) bool { return r.move(generation, reset(ReasonRemote)) }
+func (r remote) Reset(generation uint64) bool { return r.move(generation, r.cb.newReset(ReasonRemote)) }
 
 func (r remote) ForceOpen(generation uint64) bool {
-	return r.move(generation, forcedOpen(ReasonRemote))
+	return r.move(generation, r.cb.newForcedOpen(ReasonRemote))
 }
 
 func (r remote) ForceClosed(generation uint64) bool {
-	return r.move(generation, forcedClosed(ReasonRemote))
+	return r.move(generation, r.cb.newForcedClosed(ReasonRemote))
 }
 
 func (r remote) JoinOutage(shared hook.Outage, over time.Time) {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
-	o, refused := &r.cb.outage, r.cb.totals.Rejected
+	o, refused := &r.cb.backoff, r.cb.totals.Rejected
 	if !o.Down() {
 		// As if it had just recovered, from a period as long as the time that the outage has left.
 		now, trips := time.Now(), o.Trips
@@ -163,7 +165,7 @@ func (r remote) JoinOutage(shared hook.Outage, over time.Time) {
 func (r remote) SetStreak(seen hook.Counts, streak uint64) {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
-	b, earlier := r.cb.state().base(), r.cb.totals.Successes
+	b, earlier := r.cb.lastClosed.Load(), r.cb.totals.Successes
 	if b.number != seen.Generation {
 		return
 	}
@@ -177,25 +179,25 @@ func (r remote) SetStreak(seen hook.Counts, streak uint64) {
 
 func (r remote) JudgeStreak(generation, streak uint64) {
 	if limit := r.cb.settings.Load().streakLimit(); limit > 0 && streak >= limit {
-		r.move(generation, openFor(ReasonTripped, 0))
+		r.move(generation, r.cb.newOpenFor(ReasonTripped, 0))
 	}
 }
 
 func (r remote) Conclude(generation uint64) {
 	if c := r.cb.state().getCounts(); c.Successes > c.Failures {
-		r.move(generation, &closedState{stay: stay{reason: ReasonRecovered}})
+		r.move(generation, r.cb.newRecovered(ReasonRecovered))
 	} else if c.Failures > 0 {
-		r.move(generation, openFor(ReasonProbeFailed, 0))
+		r.move(generation, r.cb.newOpenFor(ReasonProbeFailed, 0))
 	}
 }
 
 // move delivers aside, or one blocked subscriber would stall the sharing of every breaker in the process.
 func (r remote) move(generation uint64, to state) bool {
 	from := r.cb.state()
-	if from.base().number != generation || !r.cb.swap(from, to) {
+	if r.cb.describe(from).Number != generation || !r.cb.swap(from, to) {
 		return false
 	}
-	r.cb.needAudience().queue.DeliverAside()
+	r.cb.needSubscribers().queue.DeliverAside()
 	return true
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/outage"
@@ -54,15 +55,15 @@ type Settings struct {
 	// Default: off.
 	RampUp time.Duration
 
-	// Classify judges a non-nil error. It is not asked about cancelled calls or an inner breaker's refusals, and
-	// may be called concurrently. Default: every error is a Failure.
+	// Classify judges a non-nil error. It is not asked about cancelled calls or errors that say how they count (see
+	// [OutcomeOf]), and may be called concurrently. Default: every error is a Failure.
 	Classify func(error) Outcome
 	// SlowCall makes a failure of any call that takes longer than this to answer. Default: off.
 	SlowCall time.Duration
 	// CallTimeout is the deadline of each call's context. A call that reaches it is a failure at that moment, even
 	// if it never returns. Default: off.
 	CallTimeout time.Duration
-	// MaxConcurrent limits the calls in flight; probes are exempt. Default: unlimited.
+	// MaxConcurrent limits the calls in flight. Probes may exceed it by MaxProbes. Default: unlimited.
 	MaxConcurrent int
 	// DryRun decides and counts as usual, but runs every call and cancels none. A call that would have been refused
 	// counts as Rejected only. ForceOpen still refuses.
@@ -88,6 +89,19 @@ func (s *Settings) probeLease() time.Duration { return cmp.Or(s.ProbeLease, defa
 
 // timed reports whether a call has to read the clock.
 func (s *Settings) timed() bool { return s.SlowCall|s.CallTimeout != 0 }
+
+// countsOnly reports whether the settings ask nothing of a call but that it be counted.
+func (s *Settings) countsOnly() bool { return !s.timed() && s.MaxConcurrent == 0 }
+
+// maxUnfinishedProbes returns how many probes may be running, their leases over or not, beside that many other calls. Together
+// they exceed MaxConcurrent by MaxProbes at most.
+func (s *Settings) maxUnfinishedProbes(others int) int {
+	if s.MaxConcurrent == 0 {
+		return math.MaxInt
+	}
+	free := max(s.MaxConcurrent-others, 0)
+	return free + min(s.maxProbes(), math.MaxInt-free)
+}
 
 func (s *Settings) minCalls() uint64 {
 	return uint64(cmp.Or(s.MinCalls, min(s.WindowCalls, defaultMinCalls), defaultMinCalls))

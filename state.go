@@ -1,12 +1,14 @@
 package circuitbreaker
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/gate"
+	"github.com/circuitbreaker/circuitbreaker/internal/lru"
 	"github.com/circuitbreaker/circuitbreaker/internal/probe"
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
@@ -46,128 +48,119 @@ func nameOf[T ~int](v T, names []string) string {
 	return names[v]
 }
 
-// A state is one stay of a breaker in closed, open or half-open. Each transition makes a fresh one, and a call
-// reports to the one that admitted it, so a late result cannot touch a later generation.
+// A state is one generation of a breaker: one spell as closed, open or half-open. Each transition makes a new one,
+// and a call reports to the one that admitted it, so a late result cannot affect a later generation.
 type state interface {
-	// execute runs req, or refuses it.
-	execute(req func() (any, error)) (any, error)
-	// onEnter takes what the state needs. It runs under the breaker's lock, before any call sees the state.
-	onEnter()
-	// onLeave gives that back and freezes the counts, under the breaker's lock.
+	// execute runs req and records its result, or refuses it.
+	execute(req request) (reply, *RejectedError)
+	// admit decides as execute does, for a caller that runs the call itself.
+	admit(context.Context, *Settings) (ticket, *RejectedError)
+
+	// onEnter starts the generation. It runs under the breaker's lock, before any call sees the state.
+	onEnter(number uint64, now time.Time)
+	// onLeave stops the state's timers and freezes its counts, under the breaker's lock.
 	onLeave()
+
 	getCounts() Counts
 	getType() State
+	// describe returns what the breaker reports about the state. The caller holds the breaker's lock.
+	describe() description
 
-	// admit is the first half of execute. It returns a ticket or a refusal.
-	admit(*Settings) (ticket, *RejectedError)
-	// answer hears that an admitted call has begun to answer.
+	// trip carries out a request to open. It reports false if the state is no longer current.
+	trip(to *openState) bool
+}
+
+// A recorder hears how the calls that it admitted turn out. The open state admits none, so it is not one.
+type recorder interface {
+	// answer is told that a stream has begun, well or too late.
 	answer(ticket, result)
-	// record is the second half of execute. It returns the outcome as counted.
+	// record counts the result of a call, and returns the outcome as it was counted.
 	record(ticket, result) Outcome
-
-	// trip carries out Trip, and reports false if the state is no longer current.
-	trip(time.Duration) bool
-	// lengthen puts off the time when the state ends, and reports false if it has none or that has come. The caller
-	// holds the breaker's lock.
-	lengthen(until time.Time) bool
-	// expire ends the state if its time is up, and reports whether it is.
-	expire() bool
-	// onConfigure hears of new settings, under the breaker's lock.
-	onConfigure(old, next *Settings)
-	// getRetryAt returns when the state's time is up, or zero. The caller holds the breaker's lock.
-	getRetryAt() time.Time
-
-	base() *stay
 }
 
-// A ticket is what a state gives a call that may run, and gets back with its result.
+// A ticket is a state's permission for one call. The state gets it back with the result.
 type ticket struct {
-	lane  *tally.Lane  // nil for a call that runs only because of DryRun
-	probe *probe.Probe // set by halfOpenState
-	slot  bool         // the call holds one of MaxConcurrent
-	plain bool         // the call has only its lane and needs no clock, so it may take the short way
+	to    recorder // nil for a refused call that runs because of DryRun
+	shard *tally.Shard
+	slots *gate.Slots  // where the call holds a slot, if it does
+	probe *probe.Probe // if the call is one
 }
 
-// stale is the refusal of a state that has ended. It never reaches a caller: the call asks the current state.
+// stale is the refusal of a state that has ended. No caller sees it: the breaker asks the next state instead.
 var stale = new(RejectedError)
 
-func (e *RejectedError) final() bool { return e != nil && e != stale }
+// A description is a state as Snapshot, subscribers, a group and a fleet see it.
+type description struct {
+	Generation
+	origin
+	retryAt time.Time // when an open period ends
+}
 
-// A stay is what the three states have in common: a generation's identity and counts, and the behaviour of a
-// state that does not say otherwise.
-type stay struct {
-	tally  tally.Tally
-	cb     *CircuitBreaker
+// An origin is what a state was made with.
+type origin struct {
 	reason Reason
-	err    error // the failure that began it, if one did
-	forced bool
+	err    error // the failure that began the generation, if one did
+	force  force
+	rank   lru.Rank // how hard a full group tries to keep the breaker
+}
 
-	// These are written under the breaker's lock.
+// A force names the command that made a state, if that holds until the next command.
+type force uint8
+
+const (
+	notForced force = iota
+	forcedOpen
+	forcedClosed
+)
+
+// baseState is what the three states have in common: a generation's identity and its counts.
+type baseState struct {
+	tally tally.Tally
+	cb    *CircuitBreaker
+	origin
 	number uint64
 	start  time.Time
 }
 
-func (s *stay) base() *stay                { return s }
-func (s *stay) getCounts() Counts          { return Counts(s.tally.Counts()) }
-func (s *stay) getRetryAt() time.Time      { return time.Time{} }
-func (s *stay) onLeave()                   { s.tally.Seal() }
-func (s *stay) answer(ticket, result)      {}
-func (s *stay) lengthen(time.Time) bool    { return false }
-func (s *stay) expire() bool               { return false }
-func (s *stay) onConfigure(_, _ *Settings) {}
+func (s *baseState) getCounts() Counts { return Counts(s.tally.Counts()) }
 
-// accept counts a call that will run.
-func (s *stay) accept(t ticket) (ticket, *RejectedError) {
-	if t.lane = s.tally.Admit(); t.lane == nil {
-		return ticket{slot: t.slot}, stale
+func (s *baseState) describeAs(state State) description {
+	return description{
+		Generation: Generation{Number: s.number, State: state, Reason: s.reason, Start: s.start, Counts: s.getCounts()},
+		origin:     s.origin,
+	}
+}
+
+// countRequest counts a call that is about to run, and completes its ticket.
+func (s *baseState) countRequest(t ticket) (ticket, *RejectedError) {
+	if t.shard = s.tally.Admit(); t.shard == nil {
+		t.slots.Free()
+		return ticket{}, stale
 	}
 	return t, nil
 }
 
-// refuse counts a refusal. In a dry run the call goes ahead all the same.
-func (s *stay) refuse(refusal *RejectedError, dryRun bool) (ticket, *RejectedError) {
+// countRefusal counts a refusal and returns it.
+func (s *baseState) countRefusal(refusal *RejectedError) *RejectedError {
 	if !s.tally.Reject() {
-		return ticket{}, stale
+		return stale
 	}
-	if dryRun {
-		return ticket{}, nil
-	}
-	return ticket{}, refusal
+	return refusal
 }
 
-// The count methods add a result to this generation or, if it has ended, to the totals alone.
-
-func (s *stay) countSuccess(t ticket) {
-	if !s.tally.Succeed(t.lane) {
-		s.cb.countLate(&s.cb.totals.Successes)
+// countResult adds a result to this generation and reports true or, if that has ended, adds it to the totals alone.
+// After a failure, recent holds the counts that trip rules judge.
+func (s *baseState) countResult(t ticket, r result, recent *Counts) (current bool) {
+	switch r.outcome {
+	case Success:
+		current = s.tally.Succeed(t.shard)
+	case Failure:
+		current = s.tally.Fail(r.progress == answeredInTime, (*tally.Counts)(recent))
+	case Ignored:
+		current = s.tally.Ignore()
 	}
-}
-
-func (s *stay) countIgnored() {
-	if !s.tally.Ignore() {
-		s.cb.countLate(&s.cb.totals.Ignored)
+	if !current {
+		s.cb.countLate(r.outcome)
 	}
-}
-
-// countFailure reports whether the failure was in time, and if so sets recent to the counts that trip rules judge.
-func (s *stay) countFailure(r result, recent *Counts) bool {
-	inTime := s.tally.Fail(r.progress == answeredInTime, (*tally.Counts)(recent))
-	if !inTime {
-		s.cb.countLate(&s.cb.totals.Failures)
-	}
-	return inTime
-}
-
-func (s *stay) refusal(in State, cause error, why refusalReason) *RejectedError {
-	return &RejectedError{Name: s.cb.name, State: in, Cause: cause, why: why}
-}
-
-// A keptRefusal is made when it is first needed, so that an idle breaker stays small and a busy one allocates nothing.
-type keptRefusal struct{ atomic.Pointer[RejectedError] }
-
-func (k *keptRefusal) get(s state, why refusalReason) *RejectedError {
-	if k.Load() == nil {
-		k.Store(s.base().refusal(s.getType(), nil, why))
-	}
-	return k.Load()
+	return current
 }

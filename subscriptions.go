@@ -1,6 +1,11 @@
 package circuitbreaker
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"runtime/debug"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/notify"
@@ -22,18 +27,18 @@ type Transition struct {
 //
 // A breaker's subscribers hear each transition once, in order and one at a time: those of
 // [CircuitBreaker.OnLeave] first, then those of OnTransition, then those of [CircuitBreaker.OnEnter]. They run on
-// the goroutine that caused the transition, which may be a timer's, unless another is already delivering. They
-// hold no lock and may call any method. A panic in one is logged.
+// the goroutine that caused the transition, which may be a timer's, unless they are still busy with an earlier
+// one: it then waits, for a goroutine that ends when none is left. They hold no lock and may call any method. A panic in one is logged.
 //
 // One that blocks stalls that goroutine and the breaker's other subscribers, but no other caller. Past 1,024
 // waiting transitions the oldest are dropped, which shows as a gap in Ended.Number.
 func (cb *CircuitBreaker) OnTransition(fn func(Transition)) (cancel func()) {
-	return subscribe(&cb.needAudience().transition, fn)
+	return subscribe(&cb.needSubscribers().transition, fn)
 }
 
 // OnLeave is [CircuitBreaker.OnTransition] for the transitions that end a generation in s.
 func (cb *CircuitBreaker) OnLeave(s State, fn func(Transition)) (cancel func()) {
-	return subscribe(&cb.needAudience().leave, func(t Transition) {
+	return subscribe(&cb.needSubscribers().leave, func(t Transition) {
 		if t.From == s {
 			fn(t)
 		}
@@ -42,17 +47,22 @@ func (cb *CircuitBreaker) OnLeave(s State, fn func(Transition)) (cancel func()) 
 
 // OnEnter is [CircuitBreaker.OnTransition] for the transitions that start a generation in s.
 func (cb *CircuitBreaker) OnEnter(s State, fn func(Transition)) (cancel func()) {
-	return subscribe(&cb.needAudience().enter, func(t Transition) {
+	return subscribe(&cb.needSubscribers().enter, func(t Transition) {
 		if t.To == s {
 			fn(t)
 		}
 	})
 }
 
-// An audience is a breaker's subscribers, and the transitions that they have yet to hear.
-type audience struct {
+// subscribers holds those of one breaker, and the transitions that they have yet to hear.
+type subscribers struct {
 	leave, transition, enter notify.List[*event]
 	queue                    notify.Queue[*event]
+}
+
+// any reports whether there is a subscriber. s may be nil.
+func (s *subscribers) any() bool {
+	return s != nil && s.leave.Len()+s.transition.Len()+s.enter.Len() > 0
 }
 
 // An event is a transition, with what the log needs.
@@ -65,21 +75,21 @@ type event struct {
 
 func subscribe(to *notify.List[*event], fn func(Transition)) (cancel func()) {
 	return to.Add(func(e *event) {
-		defer e.cb.survive(e.settings, "subscriber")
+		defer e.cb.recoverHook(e.settings, "subscriber")
 		fn(e.Transition)
 	})
 }
 
-func (cb *CircuitBreaker) needAudience() *audience {
-	if cb.audience.Load() == nil {
-		cb.audience.CompareAndSwap(nil, new(audience))
+func (cb *CircuitBreaker) needSubscribers() *subscribers {
+	if cb.subscribers.Load() == nil {
+		cb.subscribers.CompareAndSwap(nil, new(subscribers))
 	}
-	return cb.audience.Load()
+	return cb.subscribers.Load()
 }
 
 // announce queues a transition for those who are subscribed now. The breaker's lock keeps the queue in order.
-func (cb *CircuitBreaker) announce(ended Generation, to state, edge outage.Edge) {
-	a, settings := cb.needAudience(), cb.settings.Load()
+func (cb *CircuitBreaker) announce(ended Generation, entered description, edge outage.Edge) {
+	a, settings := cb.needSubscribers(), cb.settings.Load()
 	var listeners []*notify.Listener[*event]
 	if settings.Logger != nil {
 		listeners = append(listeners, logListener)
@@ -91,9 +101,61 @@ func (cb *CircuitBreaker) announce(ended Generation, to state, edge outage.Edge)
 	if listeners = a.enter.AppendTo(listeners); len(listeners) == 0 {
 		return
 	}
-	entered := to.base()
 	a.queue.Push(&event{edge: edge, cb: cb, settings: settings, Transition: Transition{
-		Name: cb.name, From: ended.State, To: to.getType(), Reason: entered.reason, Err: entered.err,
-		Ended: ended, Forced: entered.forced, RetryAt: to.getRetryAt(),
+		Name: cb.name, From: ended.State, To: entered.State, Reason: entered.reason, Err: entered.err,
+		Ended: ended, Forced: entered.force != notForced, RetryAt: entered.retryAt,
 	}}, listeners)
+}
+
+// logListener tells an outage in two lines, its start and its end, and leaves the probes to the debug level.
+var logListener = &notify.Listener[*event]{Hear: func(e *event) {
+	defer e.cb.recoverHook(&Settings{}, "log handler")
+
+	level, message := slog.LevelDebug, "circuit breaker is "+e.To.String()
+	attrs := []slog.Attr{slog.String("breaker", e.Name), slog.String("reason", string(e.Reason))}
+	switch {
+	case e.edge.Tripped:
+		level, message = slog.LevelWarn, "circuit breaker opened"
+	case e.edge.Recovered:
+		level, message = slog.LevelInfo, "circuit breaker recovered"
+		attrs = append(attrs, slog.Duration("after", e.edge.Downtime), slog.Uint64("refused", e.edge.Refused))
+	case e.Reason == ReasonManual || e.Forced:
+		level = slog.LevelInfo
+	}
+	if e.Err != nil {
+		attrs = append(attrs, slog.Any("cause", e.Err))
+	}
+	if !e.RetryAt.IsZero() {
+		attrs = append(attrs, slog.Duration("period", e.RetryAt.Sub(e.Ended.End).Round(time.Millisecond)))
+	}
+	if e.Forced {
+		attrs = append(attrs, slog.Bool("forced", true))
+	}
+	if e.settings.DryRun {
+		attrs = append(attrs, slog.Bool("dry_run", true))
+	}
+	e.settings.Logger.LogAttrs(context.Background(), level, message, attrs...)
+}}
+
+// recoverHook is deferred around users' code. It stops a panic and logs it.
+func (cb *CircuitBreaker) recoverHook(s *Settings, hook string) {
+	if v := recover(); v != nil {
+		defer func() { _ = recover() }() // a handler that panics too leaves nowhere to report to
+		cmp.Or(s.Logger, slog.Default()).Error("circuit breaker hook panicked",
+			"breaker", cb.name, "hook", hook, "panic", v, "stack", string(debug.Stack()))
+	}
+}
+
+func (cb *CircuitBreaker) askReadyToTrip(s *Settings, c Counts) bool {
+	defer cb.recoverHook(s, "ReadyToTrip")
+	return s.ReadyToTrip(c)
+}
+
+func (cb *CircuitBreaker) askRetryAfter(failure error) time.Duration {
+	defer cb.recoverHook(cb.settings.Load(), "RetryAfter")
+	var hint interface{ RetryAfter() time.Duration }
+	if errors.As(failure, &hint) {
+		return hint.RetryAfter()
+	}
+	return 0
 }

@@ -18,24 +18,47 @@ const (
 	over = math.MinInt64
 )
 
-// An Alarm is a deadline. The zero value is not set, and never passes.
+// Never is a deadline that does not come.
+type Never struct{}
+
+// Set does nothing.
+func (Never) Set(time.Time, func()) {}
+
+// At returns the zero time.
+func (Never) At() time.Time { return time.Time{} }
+
+// Passed reports false.
+func (Never) Passed() bool { return false }
+
+// Check reports false.
+func (Never) Check() bool { return false }
+
+// PutOff reports true, as the deadline is later than any time.
+func (Never) PutOff(time.Time) bool { return true }
+
+// Stop does nothing.
+func (Never) Stop() {}
+
+// An Alarm is a deadline with a timer.
 type Alarm struct {
 	start   time.Time
 	length  atomic.Int64 // from start to the deadline
-	near    atomic.Bool
+	near    atomic.Bool  // every Check reads the clock
 	careful atomic.Int32
 
 	mu    sync.Mutex
-	timer *time.Timer // nil when not set, or stopped
+	at    time.Time
+	timer *time.Timer // nil once stopped
 }
 
-// Set arranges for ring to run on its own goroutine, length after start. It is called once, before a is shared.
-func (a *Alarm) Set(start time.Time, length time.Duration, ring func()) {
-	a.start = start
-	a.length.Store(int64(length))
+// Set arranges for ring to run on its own goroutine at the deadline. It is called once, before a is shared.
+func (a *Alarm) Set(at time.Time, ring func()) {
+	a.start = time.Now()
+	a.length.Store(int64(at.Sub(a.start)))
 	a.careful.Store(carefulChecks)
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.at = at
 	a.timer = time.AfterFunc(a.nextWake(), func() {
 		if a.wake() {
 			ring()
@@ -43,18 +66,24 @@ func (a *Alarm) Set(start time.Time, length time.Duration, ring func()) {
 	})
 }
 
+// At returns the deadline.
+func (a *Alarm) At() time.Time {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.at
+}
+
 // Passed reports whether the deadline has come. Once it has said so, the deadline cannot be put off.
 func (a *Alarm) Passed() bool {
-	for !a.start.IsZero() {
+	for {
 		length := a.length.Load()
 		if length != over && int64(time.Since(a.start)) < length {
-			break
+			return false
 		}
 		if a.length.CompareAndSwap(length, over) {
 			return true
 		}
 	}
-	return false
 }
 
 // Check is Passed for a hot path: a busy alarm skips the clock until its timer says that the deadline is near.
@@ -77,17 +106,21 @@ func (a *Alarm) PutOff(t time.Time) bool {
 	if length == over || !a.length.CompareAndSwap(length, max(length, int64(t.Sub(a.start)))) {
 		return false
 	}
+	if t.After(a.at) {
+		a.at = t
+	}
 	a.rearm()
 	return true
 }
 
-// Stop gives the timer back. A ring that has begun still runs.
+// Stop gives the timer back, and from then on every Check reads the clock. A ring that has begun still runs.
 func (a *Alarm) Stop() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.timer != nil {
 		a.timer.Stop()
 		a.timer = nil
+		a.near.Store(true)
 	}
 }
 

@@ -17,7 +17,7 @@ func TestCheckDoesNotWaitForALateTimer(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var a Alarm
-			a.Set(time.Now(), time.Minute, func() { t.Error("it rang") })
+			a.Set(time.Now().Add(time.Minute), func() { t.Error("it rang") })
 			for range c.checks {
 				if a.Check() {
 					t.Fatal("it passed early")
@@ -25,7 +25,7 @@ func TestCheckDoesNotWaitForALateTimer(t *testing.T) {
 			}
 			time.Sleep(c.stopped)
 			synctest.Wait()
-			a.Stop()
+			a.timer.Stop()
 			time.Sleep(time.Minute - c.stopped)
 			if !a.Check() {
 				t.Errorf("%s: the deadline has not passed", name)

@@ -24,8 +24,15 @@ func (s *Slots) Take(limit int) bool {
 	}
 }
 
-// Free gives a slot back.
-func (s *Slots) Free() { s.held.Add(-1) }
+// Held returns the number of slots that are taken.
+func (s *Slots) Held() int { return int(s.held.Load()) }
+
+// Free gives a slot back. It does nothing if s is nil, which stands for a call that needed none.
+func (s *Slots) Free() {
+	if s != nil {
+		s.held.Add(-1)
+	}
+}
 
 // firstShare lets some calls through from the start, so that a relapse shows early.
 const firstShare = 0.1
@@ -61,6 +68,9 @@ func (s *Stopwatch) Run() time.Duration {
 	s.since.CompareAndSwap(nil, &now)
 	return 0
 }
+
+// Running reports whether the watch is running.
+func (s *Stopwatch) Running() bool { return s.since.Load() != nil }
 
 // Reset stops the watch. It writes nothing if the watch is stopped.
 func (s *Stopwatch) Reset() {

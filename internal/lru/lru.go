@@ -6,6 +6,7 @@
 package lru
 
 import (
+	"cmp"
 	"container/list"
 	"slices"
 	"sync"
@@ -28,17 +29,16 @@ type Hooks[V any] struct {
 	Evicted func(V)
 }
 
-// A Map holds up to a limit of values, or more if that many are ranked Never.
+// A Map holds up to a limit of values. Those ranked Never do not count.
 type Map[V any] struct {
 	entries sync.Map                 // of string to *entry[V]
 	read    atomic.Pointer[entry[V]] // a stack of the entries read since the last addition
 	hooks   Hooks[V]
 	limit   int
 
-	mu   sync.Mutex
-	size int
-	// Every entry starts in the Ordinary queue, and is moved to its rank's when eviction reaches it. It returns
-	// only for a read or a Rerank, which pays for its next move: eviction takes constant time on average.
+	mu sync.Mutex
+	// An entry ranked Never stays in that queue. Any other starts in the Ordinary one, and is moved to Last when
+	// eviction reaches it. It returns only for a read or a Rerank, so eviction takes constant time on average.
 	queues [Never + 1]list.List
 	again  []*entry[V] // scratch space for reorder
 }
@@ -78,17 +78,13 @@ func (m *Map[V]) Add(key string, create func() V) V {
 		return value
 	}
 	m.reorder()
-	for m.size >= m.limit {
-		victim := m.victim()
-		if victim == nil {
-			break
-		}
-		m.evict(victim)
+	for m.size() >= m.limit {
+		m.evictOrRerank()
 	}
 	e := &entry[V]{key: key, value: create()}
 	e.place = m.queues[Ordinary].PushBack(e)
 	m.entries.Store(key, e)
-	m.size++
+	m.rerank(e)
 	return e.value
 }
 
@@ -97,12 +93,20 @@ func (m *Map[V]) Rerank(key string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if found, ok := m.entries.Load(key); ok {
-		if e := found.(*entry[V]); e.queue != Ordinary {
-			m.move(e, Ordinary)
-			m.queues[Ordinary].MoveToFront(e.place) // it was the oldest when it left
-		}
+		m.rerank(found.(*entry[V]))
 	}
 }
+
+func (m *Map[V]) rerank(e *entry[V]) {
+	if m.hooks.Rank(e.value) == Never {
+		m.move(e, Never)
+	} else if e.queue != Ordinary {
+		m.move(e, Ordinary)
+		m.queues[Ordinary].MoveToFront(e.place) // its age is not known
+	}
+}
+
+func (m *Map[V]) size() int { return m.queues[Ordinary].Len() + m.queues[Last].Len() }
 
 // All yields the values, in no order, without noting a use or taking the lock.
 func (m *Map[V]) All(yield func(V) bool) {
@@ -117,7 +121,7 @@ func (m *Map[V]) All(yield func(V) bool) {
 func (m *Map[V]) Room() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return max(m.limit-m.size, 0)
+	return max(m.limit-m.size(), 0)
 }
 
 // Locked runs fn while no value can be added or evicted.
@@ -136,11 +140,12 @@ func (m *Map[V]) reorder() {
 	for oldestFirst != nil {
 		e := oldestFirst
 		oldestFirst, e.below = e.below, nil // before reads is cleared, when a reader may take below over
-		if e.place == nil {
+		reads := e.reads.Swap(0)
+		if e.place == nil || e.queue == Never {
 			continue
 		}
 		m.move(e, Ordinary)
-		if e.reads.Swap(0) > 1 {
+		if reads > 1 {
 			m.again = append(m.again, e)
 		}
 	}
@@ -150,25 +155,16 @@ func (m *Map[V]) reorder() {
 	m.again = slices.Delete(m.again, 0, len(m.again))
 }
 
-func (m *Map[V]) victim() *entry[V] {
-	for queue := range Never {
-		for m.queues[queue].Len() > 0 {
-			e := m.queues[queue].Front().Value.(*entry[V])
-			rank := m.hooks.Rank(e.value)
-			if rank <= queue {
-				return e
-			}
-			m.move(e, rank)
-		}
+// evictOrRerank evicts the oldest entry of the first queue that has one, unless it belongs in a later queue.
+func (m *Map[V]) evictOrRerank() {
+	e := cmp.Or(m.queues[Ordinary].Front(), m.queues[Last].Front()).Value.(*entry[V])
+	if rank := m.hooks.Rank(e.value); rank > e.queue {
+		m.move(e, rank)
+		return
 	}
-	return nil
-}
-
-func (m *Map[V]) evict(e *entry[V]) {
 	m.queues[e.queue].Remove(e.place)
 	e.place = nil
 	m.entries.Delete(e.key)
-	m.size--
 	m.hooks.Evicted(e.value)
 }
 

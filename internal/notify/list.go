@@ -1,4 +1,4 @@
-// Package notify delivers events to listeners in order and one at a time, without a goroutine of its own and
+// Package notify delivers events to listeners in order and one at a time, without a resident goroutine and
 // without holding a lock while a listener runs.
 package notify
 
@@ -34,6 +34,13 @@ func (l *List[E]) Add(hear func(E)) (cancel func()) {
 			l.listeners = slices.Delete(l.listeners, i, i+1)
 		}
 	}
+}
+
+// Len returns the number of listeners.
+func (l *List[E]) Len() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.listeners)
 }
 
 // AppendTo appends the present listeners to dst.

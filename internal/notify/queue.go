@@ -27,33 +27,36 @@ func (q *Queue[E]) Push(event E, listeners []*Listener[E]) {
 	q.waiting = append(q.waiting, &delivery[E]{event, listeners})
 }
 
-// Deliver empties the queue on this goroutine, unless another is doing so.
+// Deliver delivers the oldest event on this goroutine, unless another goroutine is delivering. Any events that are
+// left go to a new goroutine, so that a caller never waits for more than one.
 func (q *Queue[E]) Deliver() {
 	if d := q.next(false); d != nil {
-		q.drain(d)
+		q.deliver(d)
 	}
 }
 
 // DeliverAside is Deliver for a goroutine that no listener may stall. It starts another only if there is work.
 func (q *Queue[E]) DeliverAside() {
 	if d := q.next(false); d != nil {
-		go q.drain(d)
+		go q.deliver(d)
 	}
 }
 
-func (q *Queue[E]) drain(d *delivery[E]) {
+// deliver hands on in a deferred call, so that a listener that ends its goroutine does not end the delivery.
+func (q *Queue[E]) deliver(d *delivery[E]) {
 	defer func() {
-		if d != nil { // a listener ended this goroutine
-			go q.drain(d)
+		if len(d.listeners) == 0 {
+			d = q.next(true)
+		}
+		if d != nil {
+			go q.deliver(d)
 		}
 	}()
-	for ; d != nil; d = q.next(true) {
-		for len(d.listeners) > 0 {
-			l := d.listeners[0]
-			d.listeners = d.listeners[1:]
-			if !l.cancelled.Load() {
-				l.Hear(d.event)
-			}
+	for len(d.listeners) > 0 {
+		l := d.listeners[0]
+		d.listeners = d.listeners[1:]
+		if !l.cancelled.Load() {
+			l.Hear(d.event)
 		}
 	}
 }

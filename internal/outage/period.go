@@ -21,7 +21,7 @@ type Limits struct{ Base, Max time.Duration }
 
 // Period returns the length of the present open period. retryAfter is the upstream's own wish, which is granted
 // up to the longest period that the limits allow.
-func (o *Outage) Period(l Limits, now time.Time, refused uint64, retryAfter time.Duration) time.Duration {
+func (o *Backoff) Period(l Limits, now time.Time, refused uint64, retryAfter time.Duration) time.Duration {
 	var aim float64
 	switch {
 	case l.Base > 0:
@@ -39,7 +39,7 @@ func (o *Outage) Period(l Limits, now time.Time, refused uint64, retryAfter time
 // least with a period of about 2·age/√refused. Real ones are mostly minutes at most, and a power of 0.6 suits that
 // better; the simulation in bench/outagesim chose it. The 6 keeps the period from leaping when there is little
 // traffic, or callers wait for RetryAt: it then adds about 1.3 times the age.
-func (o *Outage) adaptive(now time.Time, refused uint64) float64 {
+func (o *Backoff) adaptive(now time.Time, refused uint64) float64 {
 	return 3.8 * float64(now.Sub(o.Began)) / math.Pow(float64(refused-o.RefusedAtBegin)+6, 0.6)
 }
 

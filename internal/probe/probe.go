@@ -13,16 +13,16 @@ type Probe struct {
 	spent   bool // it has voted or abstained
 }
 
-// A Poll is the probes of one half-open generation. The zero value is ready to use.
-type Poll struct {
-	mu         sync.Mutex
-	holders    []*Probe
-	yeas, nays int
-	decided    bool
+// A Trial is the probes of one half-open generation. The zero value is ready to use.
+type Trial struct {
+	mu                  sync.Mutex
+	holders             []*Probe
+	successes, failures int
+	decided             bool
 }
 
-// Lease takes one of slots for at most term. It returns nil if none is free, or the poll is decided.
-func (p *Poll) Lease(slots int, term time.Duration) *Probe {
+// Lease takes one of slots for at most term. It returns nil if none is free, or the trial is decided.
+func (p *Trial) Lease(slots int, term time.Duration) *Probe {
 	now := time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -37,21 +37,21 @@ func (p *Poll) Lease(slots int, term time.Duration) *Probe {
 	return probe
 }
 
-// For casts a vote for closing, and reports whether it decided the poll by being the last one needed.
-func (p *Poll) For(probe *Probe, needed int) bool { return p.vote(probe, &p.yeas, needed) }
+// For casts a vote for closing, and reports whether it decided the trial by being the last one needed.
+func (p *Trial) For(probe *Probe, needed int) bool { return p.vote(probe, &p.successes, needed) }
 
 // Against is For, for opening again.
-func (p *Poll) Against(probe *Probe, needed int) bool { return p.vote(probe, &p.nays, needed) }
+func (p *Trial) Against(probe *Probe, needed int) bool { return p.vote(probe, &p.failures, needed) }
 
 // Abstain frees the probe's slot without a vote.
-func (p *Poll) Abstain(probe *Probe) {
+func (p *Trial) Abstain(probe *Probe) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	probe.spent = true
 }
 
 // vote frees the slot. A probe has one vote, which it keeps when its lease runs out.
-func (p *Poll) vote(probe *Probe, side *int, needed int) bool {
+func (p *Trial) vote(probe *Probe, side *int, needed int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if probe.spent || p.decided {

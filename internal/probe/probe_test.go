@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// Between the deciding vote and the swap of states, other calls still reach the poll.
-func TestDecidedPollIsClosed(t *testing.T) {
-	var p Poll
+// Between the deciding vote and the swap of states, other calls still reach the trial.
+func TestDecidedTrialIsClosed(t *testing.T) {
+	var p Trial
 	first, second := p.Lease(2, time.Hour), p.Lease(2, time.Hour)
 	if !p.Against(first, 1) {
 		t.Fatal("the vote did not decide")
@@ -16,6 +16,6 @@ func TestDecidedPollIsClosed(t *testing.T) {
 		t.Error("another probe was admitted")
 	}
 	if p.For(second, 1) {
-		t.Error("the poll was decided twice")
+		t.Error("the trial was decided twice")
 	}
 }

@@ -19,8 +19,8 @@ type Counts struct {
 // A Tally counts until it is sealed. After that its counting methods change nothing and report false, so each
 // call is either in the final counts or knows that it is not. The zero value is ready to use.
 type Tally struct {
-	first   Lane
-	more    atomic.Pointer[[]paddedLane]
+	first   Shard
+	more    atomic.Pointer[[]paddedShard]
 	window  atomic.Pointer[window.Window]
 	failing atomic.Bool // streak > 0, for reading without mu
 
@@ -33,11 +33,11 @@ type Tally struct {
 	final    *Counts
 }
 
-// Admit counts a request and returns the lane to give to Succeed, or nil if t is sealed.
-func (t *Tally) Admit() *Lane { return t.arrive(true) }
+// Admit counts a request and returns the shard to give to Succeed, or nil if t is sealed.
+func (t *Tally) Admit() *Shard { return t.arrive(true) }
 
-// TryAdmit is the common case of Admit, small enough to be inlined. If it returns nil, call Admit.
-func (t *Tally) TryAdmit() *Lane {
+// TryAdmit is the common case of Admit. If it returns nil, call Admit.
+func (t *Tally) TryAdmit() *Shard {
 	if n := t.first.requests.Load(); n < sealed && t.more.Load() == nil && t.first.requests.CompareAndSwap(n, n+1) {
 		return &t.first
 	}
@@ -48,19 +48,19 @@ func (t *Tally) TryAdmit() *Lane {
 func (t *Tally) Reject() bool { return t.arrive(false) != nil }
 
 // Succeed counts a success, which ends a streak of failures.
-func (t *Tally) Succeed(lane *Lane) bool {
+func (t *Tally) Succeed(shard *Shard) bool {
 	if w := t.window.Load(); t.failing.Load() || w != nil && (*w).Due() {
-		return t.succeedLocked(lane)
+		return t.succeedLocked(shard)
 	}
-	return lane.successes.Add(1) < sealed
+	return shard.successes.Add(1) < sealed
 }
 
 // TrySucceed is the common case of Succeed, small enough to be inlined. If it reports false, call Succeed.
-func (t *Tally) TrySucceed(lane *Lane) bool {
-	return !t.failing.Load() && t.window.Load() == nil && lane.successes.Add(1) < sealed
+func (t *Tally) TrySucceed(shard *Shard) bool {
+	return !t.failing.Load() && t.window.Load() == nil && shard.successes.Add(1) < sealed
 }
 
-func (t *Tally) succeedLocked(lane *Lane) bool {
+func (t *Tally) succeedLocked(shard *Shard) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.final != nil {
@@ -70,7 +70,7 @@ func (t *Tally) succeedLocked(lane *Lane) bool {
 		(*w).Advance(t.results())
 	}
 	t.setStreak(0)
-	lane.successes.Add(1)
+	shard.successes.Add(1)
 	return true
 }
 
@@ -152,10 +152,10 @@ func (t *Tally) Seal() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	final := new(Counts)
-	for lane := range t.lanes {
-		final.Successes += seal(&lane.successes)
-		final.Requests += seal(&lane.requests)
-		final.Rejected += seal(&lane.rejected)
+	for shard := range t.shards {
+		final.Successes += seal(&shard.successes)
+		final.Requests += seal(&shard.requests)
+		final.Rejected += seal(&shard.rejected)
 	}
 	t.complete(final)
 	t.final = final
@@ -171,8 +171,8 @@ func (t *Tally) setStreak(n uint64) {
 
 func (t *Tally) results() window.Results {
 	r := window.Results{Failures: t.failures}
-	for lane := range t.lanes {
-		r.Successes += lane.successes.Load()
+	for shard := range t.shards {
+		r.Successes += shard.successes.Load()
 	}
 	return r
 }
@@ -185,18 +185,18 @@ func (t *Tally) counts() (c Counts) {
 	return c
 }
 
-// sum fills in c, which is zero. It reads a lane's successes before its requests, so that results never
+// sum fills in c, which is zero. It reads a shard's successes before its requests, so that results never
 // outnumber requests.
 func (t *Tally) sum(c *Counts) {
-	for lane := range t.lanes {
-		c.Successes += lane.successes.Load()
-		c.Requests += lane.requests.Load()
-		c.Rejected += lane.rejected.Load()
+	for shard := range t.shards {
+		c.Successes += shard.successes.Load()
+		c.Requests += shard.requests.Load()
+		c.Rejected += shard.rejected.Load()
 	}
 	t.complete(c)
 }
 
-// complete adds what is kept outside the lanes.
+// complete adds what is kept outside the shards.
 func (t *Tally) complete(c *Counts) {
 	c.Failures, c.Ignored, c.ConsecutiveFailures = t.failures, t.ignored, t.streak
 	if t.streak == 0 {

@@ -25,22 +25,22 @@ func TestEveryCallIsFinalOrLate(t *testing.T) {
 			wg.Go(func() {
 				for i := range 200 {
 					note(&rejected, tally.Reject())
-					lane := tally.TryAdmit()
-					if lane == nil {
-						lane = tally.Admit()
+					shard := tally.TryAdmit()
+					if shard == nil {
+						shard = tally.Admit()
 					}
 					if g == 0 && i == round {
 						tally.Seal()
 						tally.spread()
 					}
-					switch note(&requests, lane != nil); {
-					case lane == nil:
+					switch note(&requests, shard != nil); {
+					case shard == nil:
 					case i%7 == 0:
 						note(&failures, tally.Fail(false, new(Counts)))
 					case i%7 == 1:
 						note(&ignored, tally.Ignore())
 					default:
-						note(&successes, tally.TrySucceed(lane) || tally.Succeed(lane))
+						note(&successes, tally.TrySucceed(shard) || tally.Succeed(shard))
 					}
 				}
 			})

@@ -5,9 +5,9 @@ package outage
 
 import "time"
 
-// An Outage is a run of open periods. It lasts across brief recoveries, and is over once the breaker has stayed
+// A Backoff is a run of open periods. It lasts across brief recoveries, and starts over once the breaker has stayed
 // closed for as long as it was last open. The zero value is a breaker that has never opened.
-type Outage struct {
+type Backoff struct {
 	Began          time.Time
 	RefusedAtBegin uint64
 	Periods        int    // open periods so far, the present one included
@@ -21,7 +21,7 @@ type Outage struct {
 }
 
 // Open notes the start of an open period.
-func (o *Outage) Open(now time.Time, refused uint64) {
+func (o *Backoff) Open(now time.Time, refused uint64) {
 	if !o.down {
 		if o.Periods == 0 || now.Sub(o.changed) >= o.lastOpen {
 			o.Began, o.RefusedAtBegin, o.Periods = now, refused, 0
@@ -33,20 +33,20 @@ func (o *Outage) Open(now time.Time, refused uint64) {
 }
 
 // Down reports whether the breaker is open or half-open.
-func (o *Outage) Down() bool { return o.down }
+func (o *Backoff) Down() bool { return o.down }
 
 // WasOpen notes how long the open period that has just ended lasted.
-func (o *Outage) WasOpen(d time.Duration) { o.lastOpen = d }
+func (o *Backoff) WasOpen(d time.Duration) { o.lastOpen = d }
 
 // Close notes the start of a closed generation.
-func (o *Outage) Close(now time.Time, refused uint64) {
+func (o *Backoff) Close(now time.Time, refused uint64) {
 	if o.down {
 		o.down, o.changed, o.refusedAtChange = false, now, refused
 	}
 }
 
 // Forget makes the next trip the first of a new outage.
-func (o *Outage) Forget() { o.Periods = 0 }
+func (o *Backoff) Forget() { o.Periods = 0 }
 
 // An Edge describes a transition as an operator sees it. It is zero for those between a trip and its recovery.
 type Edge struct {
@@ -56,7 +56,7 @@ type Edge struct {
 }
 
 // EdgeSince describes the one transition that separates o from before.
-func (o *Outage) EdgeSince(before Outage) Edge {
+func (o *Backoff) EdgeSince(before Backoff) Edge {
 	if o.down || !before.down {
 		return Edge{Tripped: o.down && !before.down}
 	}

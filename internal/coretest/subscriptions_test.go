@@ -1,4 +1,4 @@
-package circuitbreaker_test
+package coretest
 
 import (
 	"context"
@@ -11,16 +11,17 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "github.com/circuitbreaker/circuitbreaker" //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker"                      //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker/internal/testkit/rig" //nolint:revive // likewise
 )
 
 func TestTransitionCarriesTheEndedGeneration(t *testing.T) {
-	bubble(t, Settings{Name: "db", ConsecutiveFailures: 5, OpenTimeout: time.Minute}, func(t *testing.T, r *rig) {
+	Bubble(t, Settings{Name: "db", ConsecutiveFailures: 5, OpenTimeout: time.Minute}, func(t *testing.T, r *Rig) {
 		born, last := time.Now(), fmt.Errorf("the fifth")
-		r.calls(4, errDown)
-		sleep(time.Second)
-		r.calls(1, last)
-		equal(t, r.heard(), []Transition{{
+		r.Calls(4, ErrDown)
+		Sleep(time.Second)
+		r.Calls(1, last)
+		Equal(t, r.Heard(), []Transition{{
 			Name: "db", From: StateClosed, To: StateOpen, Reason: ReasonTripped, Err: last, RetryAt: time.Now().Add(time.Minute),
 			Ended: Generation{
 				Number: 1, State: StateClosed, Reason: ReasonNew, Start: born, End: time.Now(),
@@ -31,7 +32,7 @@ func TestTransitionCarriesTheEndedGeneration(t *testing.T) {
 }
 
 func TestSubscriberOrder(t *testing.T) {
-	bubble(t, Settings{}, func(t *testing.T, r *rig) {
+	Bubble(t, Settings{}, func(t *testing.T, r *Rig) {
 		var heard []string
 		say := func(word string) func(Transition) { return func(Transition) { heard = append(heard, word) } }
 		r.OnEnter(StateOpen, say("enter open"))
@@ -45,7 +46,7 @@ func TestSubscriberOrder(t *testing.T) {
 		cancel()
 		r.Reset()
 		r.Reset()
-		equal(t, heard, []string{
+		Equal(t, heard, []string{
 			"leave closed", "first", "second", "enter open",
 			"second", "enter closed",
 			"leave closed", "second", "enter closed",
@@ -54,33 +55,36 @@ func TestSubscriberOrder(t *testing.T) {
 }
 
 func TestSubscriberMayCallAnything(t *testing.T) {
-	bubble(t, Settings{}, func(t *testing.T, r *rig) {
+	Bubble(t, Settings{}, func(t *testing.T, r *Rig) {
 		var cancel func()
 		var own, later, newcomer []uint64
 		cancel = r.OnTransition(func(tr Transition) {
 			own = append(own, tr.Ended.Number)
-			r.refused(ErrOpenState)
-			equal(t, r.Counts().Rejected, 1)
-			equal(t, r.Configure(r.Settings()), nil)
+			r.Refused(ErrOpenState)
+			Equal(t, r.Counts().Rejected, 1)
+			Equal(t, r.Configure(r.Settings()), nil)
 			r.Reset()
 			r.OnTransition(func(tr Transition) { newcomer = append(newcomer, tr.Ended.Number) })
 			r.Reset()
 			cancel()
 		})
 		r.OnTransition(func(tr Transition) { later = append(later, tr.Ended.Number) })
-		r.calls(6, errDown)
-		equal(t, [][]uint64{own, later, newcomer}, [][]uint64{{1}, {1, 2, 3}, {3}})
+		r.Calls(6, ErrDown)
+		synctest.Wait()
+		Equal(t, [][]uint64{own, later, newcomer}, [][]uint64{{1}, {1, 2, 3}, {3}})
 	})
 }
 
-func TestConcurrentTransitionsFormAChain(t *testing.T) {
+func TestConcurrentTransitionsFormAChain(t *testing.T) { synctest.Test(t, formAChain) }
+
+func formAChain(t *testing.T) {
 	cb := MustNew(Settings{ConsecutiveFailures: 1, OpenTimeout: time.Hour})
 	var heard []Transition // unlocked, so the race detector checks "one at a time"
 	cb.OnTransition(func(tr Transition) { heard = append(heard, tr) })
-	r := &rig{CircuitBreaker: cb, t: t}
+	r := &Rig{CircuitBreaker: cb, T: t}
 	for range 10 { // each round is too short to fill the queue
 		var wg sync.WaitGroup
-		for _, act := range []func(){cb.Reset, cb.Reset, cb.ForceOpen, cb.ForceClosed, func() { cb.Trip(0) }, func() { _ = r.call(errDown) }} {
+		for _, act := range []func(){cb.Reset, cb.Reset, cb.ForceOpen, cb.ForceClosed, func() { cb.Trip(0) }, func() { _ = r.Call(ErrDown) }} {
 			wg.Go(func() {
 				for range 150 {
 					act()
@@ -89,6 +93,7 @@ func TestConcurrentTransitionsFormAChain(t *testing.T) {
 			})
 		}
 		wg.Wait()
+		synctest.Wait()
 	}
 	state := StateClosed
 	for i, tr := range heard {
@@ -97,40 +102,60 @@ func TestConcurrentTransitionsFormAChain(t *testing.T) {
 		}
 		state = tr.To
 	}
-	r.is(state)
-	equal(t, cb.Snapshot().Generation.Number, uint64(len(heard)+1))
+	r.Is(state)
+	Equal(t, cb.Snapshot().Generation.Number, uint64(len(heard)+1))
 	cb.Reset()
 }
 
 func TestBlockedSubscriber(t *testing.T) {
-	bubble(t, Settings{}, func(t *testing.T, r *rig) {
+	Bubble(t, Settings{}, func(t *testing.T, r *Rig) {
 		release := make(chan struct{})
 		r.OnTransition(func(Transition) { <-release })
 		go r.Reset()
 		synctest.Wait()
 		for range 2000 {
 			r.Reset()
-			r.calls(1, nil)
+			r.Calls(1, nil)
 		}
-		equal(t, len(r.heard()), 1)
+		Equal(t, len(r.Heard()), 1)
 		close(release)
 		synctest.Wait()
-		equal(t, len(r.heard()), 1+1024)
-		equal(t, []uint64{r.heard()[1].Ended.Number, r.last().Ended.Number}, []uint64{2001 - 1023, 2001})
+		Equal(t, len(r.Heard()), 1+1024)
+		Equal(t, []uint64{r.Heard()[1].Ended.Number, r.Last().Ended.Number}, []uint64{2001 - 1023, 2001})
+	})
+}
+
+func TestCallerWaitsForItsOwnTransitionAtMost(t *testing.T) {
+	Bubble(t, Settings{}, func(t *testing.T, r *Rig) {
+		r.OnTransition(func(Transition) { time.Sleep(300 * time.Millisecond) })
+		var wg sync.WaitGroup
+		for range 200 * 120 {
+			time.Sleep(5 * time.Millisecond)
+			wg.Go(func() {
+				began := time.Now()
+				if _ = r.Call(ErrDown); time.Since(began) > 300*time.Millisecond {
+					t.Errorf("a call took %v", time.Since(began))
+				}
+			})
+		}
+		wg.Wait()
+		r.Reset()
+		Sleep(time.Hour)
+		Equal(t, uint64(len(r.Heard())), r.Snapshot().Generation.Number-1)
 	})
 }
 
 func TestBlockedDelivererHoldsNoProbeSlot(t *testing.T) {
-	bubble(t, Settings{OpenTimeout: time.Second}, func(t *testing.T, r *rig) {
+	Bubble(t, Settings{OpenTimeout: time.Second}, func(t *testing.T, r *Rig) {
 		r.OnEnter(StateHalfOpen, func(Transition) { <-t.Context().Done() })
 		r.Trip(0)
 		go func() {
 			time.Sleep(time.Second)
-			_ = r.call(nil)
+			_ = r.Call(nil)
 		}()
-		sleep(time.Second)
-		r.calls(1, nil)
-		r.is(StateClosed)
+		Sleep(time.Second)
+		r.Calls(1, nil)
+		r.Is(StateClosed)
 	})
 }
 
@@ -146,13 +171,13 @@ func textLogger(to *strings.Builder, level slog.Level) *slog.Logger {
 
 func TestDeliverySurvivesASubscriber(t *testing.T) {
 	for _, crash := range []func(){func() { panic("oops") }, runtime.Goexit} {
-		bubble(t, Settings{Logger: quiet}, func(t *testing.T, r *rig) {
+		Bubble(t, Settings{Logger: Quiet}, func(t *testing.T, r *Rig) {
 			r.OnLeave(StateClosed, func(Transition) { crash() })
 			for range 3 {
-				equal(t, alone(r.Reset), nil)
+				Equal(t, Alone(r.Reset), nil)
 				synctest.Wait()
 			}
-			equal(t, len(r.heard()), 3)
+			Equal(t, len(r.Heard()), 3)
 		})
 	}
 }
@@ -175,12 +200,12 @@ func TestPanicsInHooksAreLogged(t *testing.T) {
 			Classify:    func(error) Outcome { panic("oops") },
 			ReadyToTrip: func(Counts) bool { panic("oops") },
 		}
-		bubble(t, s, func(_ *testing.T, r *rig) {
+		Bubble(t, s, func(_ *testing.T, r *Rig) {
 			r.OnTransition(func(Transition) { panic("oops") })
-			r.calls(1, errDown)
-			r.is(StateClosed)
-			r.calls(1, brokenHint{errDown})
-			r.is(StateOpen)
+			r.Calls(1, ErrDown)
+			r.Is(StateClosed)
+			r.Calls(1, brokenHint{ErrDown})
+			r.Is(StateOpen)
 		})
 		for _, hook := range []string{"Classify", "ReadyToTrip", "RetryAfter", "subscriber"} {
 			if !strings.Contains(log.String(), "breaker=db hook="+hook+` panic=oops stack="goroutine`) {
@@ -189,32 +214,32 @@ func TestPanicsInHooksAreLogged(t *testing.T) {
 		}
 	}
 
-	bubble(t, Settings{Logger: slog.New(brokenHandler{}), Classify: func(error) Outcome { panic("oops") }}, func(t *testing.T, r *rig) {
-		r.calls(6, errDown)
-		equal(t, len(r.heard()), 1)
-		equal(t, strings.Contains(fallback.String(), `hook="log handler"`), true)
+	Bubble(t, Settings{Logger: slog.New(brokenHandler{}), Classify: func(error) Outcome { panic("oops") }}, func(t *testing.T, r *Rig) {
+		r.Calls(6, ErrDown)
+		Equal(t, len(r.Heard()), 1)
+		Equal(t, strings.Contains(fallback.String(), `hook="log handler"`), true)
 	})
 }
 
 func TestLogTellsTheOutage(t *testing.T) {
 	var log strings.Builder
 	s := Settings{Name: "db", OpenTimeout: time.Second, MaxConcurrent: 1, Logger: textLogger(&log, slog.LevelDebug)}
-	bubble(t, s, func(t *testing.T, r *rig) {
-		p := r.allow()
-		r.refused(ErrMaxConcurrent) // before the outage, so not one of its refusals
+	Bubble(t, s, func(t *testing.T, r *Rig) {
+		p := r.Admit()
+		r.Refused(ErrMaxConcurrent) // before the outage, so not one of its refusals
 		p.Cancel()
-		sleep(time.Hour)
-		r.calls(6, errDown)
-		for _, probe := range []error{errDown, nil} {
-			r.refused(ErrOpenState)
-			sleep(time.Second)
-			r.calls(1, probe)
+		Sleep(time.Hour)
+		r.Calls(6, ErrDown)
+		for _, probe := range []error{ErrDown, nil} {
+			r.Refused(ErrOpenState)
+			Sleep(time.Second)
+			r.Calls(1, probe)
 		}
 		s.DryRun = true
-		equal(t, r.Configure(s), nil)
+		Equal(t, r.Configure(s), nil)
 		r.ForceClosed()
 	})
-	equal(t, log.String(), `level=WARN msg="circuit breaker opened" breaker=db reason=tripped cause=down period=1s
+	Equal(t, log.String(), `level=WARN msg="circuit breaker opened" breaker=db reason=tripped cause=down period=1s
 level=DEBUG msg="circuit breaker is half-open" breaker=db reason=timeout
 level=DEBUG msg="circuit breaker is open" breaker=db reason=probe-failed cause=down period=1s
 level=DEBUG msg="circuit breaker is half-open" breaker=db reason=timeout

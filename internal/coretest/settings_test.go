@@ -1,4 +1,4 @@
-package circuitbreaker_test
+package coretest
 
 import (
 	"math"
@@ -7,14 +7,15 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/circuitbreaker/circuitbreaker" //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker"                      //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker/internal/testkit/rig" //nolint:revive // likewise
 )
 
 func refusesSettings(t *testing.T, s Settings, want string) {
 	t.Helper()
 	_, fromNew := New(s)
 	_, fromGroup := NewGroup(s, 0)
-	fromMust, _ := alone(func() { MustNew(s) }).(error)
+	fromMust, _ := Alone(func() { MustNew(s) }).(error)
 	for _, err := range []error{fromNew, fromGroup, fromMust, MustNew(Settings{}).Configure(s)} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
@@ -62,14 +63,14 @@ func TestSettingsAtTheirLimitsAreTaken(t *testing.T) {
 		{OpenTimeout: time.Second, MaxOpenTimeout: time.Second},
 		{ProbeLease: math.MaxInt64, SlowCall: math.MaxInt64, CallTimeout: math.MaxInt64, MaxProbes: math.MaxInt},
 	} {
-		bubble(t, s, func(t *testing.T, r *rig) {
-			equal(t, r.Settings(), s)
+		Bubble(t, s, func(t *testing.T, r *Rig) {
+			Equal(t, r.Settings(), s)
 			for range 20 {
-				_ = r.call(errDown)
+				_ = r.Call(ErrDown)
 			}
-			sleep(time.Hour)
-			r.calls(2, nil)
-			equal(t, len(r.heard()), 3)
+			Sleep(time.Hour)
+			r.Calls(2, nil)
+			Equal(t, len(r.Heard()), 3)
 		})
 	}
 }

@@ -1,4 +1,4 @@
-package circuitbreaker_test
+package coretest
 
 import (
 	"cmp"
@@ -10,7 +10,8 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/circuitbreaker/circuitbreaker" //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker"                      //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker/internal/testkit/rig" //nolint:revive // likewise
 )
 
 // model is the manual as one plain sequential program. It shares no code with the breaker.
@@ -63,10 +64,13 @@ func (m *model) enter(state State, reason Reason, forced bool, period time.Durat
 }
 
 func (m *model) admit() (c *modelCall, refusal error) {
-	var slots, probes int
+	var slots, probes, unfinished int
 	for _, c := range m.calls {
 		if c.slot {
 			slots++
+		}
+		if c.probe {
+			unfinished++
 		}
 		if c.probe && c.gen == m.gen.Number && !c.voted && m.now.Sub(c.began) < cmp.Or(c.s.ProbeLease, 10*time.Second) {
 			probes++
@@ -74,7 +78,9 @@ func (m *model) admit() (c *modelCall, refusal error) {
 	}
 	c = &modelCall{s: m.s, gen: m.gen.Number, began: m.now, probe: m.gen.State == StateHalfOpen}
 	c.slot = m.gen.State == StateClosed && m.s.MaxConcurrent > 0
-	if m.gen.State == StateOpen || c.probe && probes >= cmp.Or(m.s.MaxProbes, 1) {
+	maxProbes := cmp.Or(m.s.MaxProbes, 1)
+	crowded := m.s.MaxConcurrent > 0 && unfinished+min(slots, m.s.MaxConcurrent) >= m.s.MaxConcurrent+maxProbes
+	if m.gen.State == StateOpen || c.probe && (probes >= maxProbes || crowded) {
 		refusal = ErrOpenState
 	} else if c.slot && slots >= m.s.MaxConcurrent {
 		refusal = ErrMaxConcurrent
@@ -133,7 +139,7 @@ func (m *model) finish(c *modelCall, err error, cancelled bool) Outcome {
 			}
 		}
 	default:
-		outcome = classify(err)
+		outcome = ByName(err)
 	}
 	m.count(c, outcome)
 	return outcome
@@ -246,7 +252,7 @@ func randomSettings(rng *rand.Rand) Settings {
 	s := Settings{
 		ConsecutiveFailures: rng.IntN(5), OpenTimeout: time.Duration(1+rng.IntN(4)) * time.Second,
 		MaxProbes: rng.IntN(4), ProbeSuccesses: rng.IntN(4), ProbeFailures: rng.IntN(3), ProbeLease: sometimes(2 * time.Second),
-		Classify: classify, SlowCall: sometimes(3 * time.Second), CallTimeout: sometimes(4500 * time.Millisecond),
+		Classify: ByName, SlowCall: sometimes(3 * time.Second), CallTimeout: sometimes(4500 * time.Millisecond),
 		MaxConcurrent: int(sometimes(3)), DryRun: rng.IntN(6) == 0,
 	}
 	switch rng.IntN(3) {
@@ -259,28 +265,28 @@ func randomSettings(rng *rand.Rand) Settings {
 }
 
 // step does one random thing to the breaker and to the model.
-func (m *model) step(r *rig, rng *rand.Rand) {
+func (m *model) step(r *Rig, rng *rand.Rand) {
 	pause := time.Duration(1+rng.IntN(1000)) * time.Microsecond // so that no two timers are due together
 	switch n := rng.IntN(200); {
 	case n < 70 || len(m.calls) == 0 && n < 160:
 		ctx, cancel := context.WithCancel(context.Background())
-		r.t.Cleanup(cancel)
+		r.T.Cleanup(cancel)
 		p, err := r.Allow(ctx)
 		c, want := m.admit()
 		if !errors.Is(err, want) {
-			r.t.Fatalf("Allow: got %v, want %v", err, want)
+			r.T.Fatalf("Allow: got %v, want %v", err, want)
 		}
 		if c != nil {
 			c.permit, c.cancel = p, cancel
 		}
 	case n < 145:
 		c := m.calls[rng.IntN(len(m.calls))]
-		err, cancelled := []error{nil, nil, errDown, errDown, errDown, errNotFound, errSkip}[rng.IntN(7)], rng.IntN(4) == 0
+		err, cancelled := []error{nil, nil, ErrDown, ErrDown, ErrDown, ErrNotFound, ErrSkip}[rng.IntN(7)], rng.IntN(4) == 0
 		if cancelled {
 			c.cancel()
 		}
 		if got, want := c.permit.Done(err), m.finish(c, err, cancelled); got != want {
-			r.t.Fatalf("Done: got %v, want %v", got, want)
+			r.T.Fatalf("Done: got %v, want %v", got, want)
 		}
 	case n < 160:
 		c := m.calls[rng.IntN(len(m.calls))]
@@ -301,9 +307,9 @@ func (m *model) step(r *rig, rng *rand.Rand) {
 		m.force(state)
 	default:
 		m.configure(randomSettings(rng))
-		equal(r.t, r.Configure(m.s), nil)
+		Equal(r.T, r.Configure(m.s), nil)
 	}
-	sleep(pause)
+	Sleep(pause)
 	m.advance(pause)
 }
 
@@ -313,23 +319,23 @@ func TestAgreesWithTheModel(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			s := randomSettings(rng)
-			bubble(t, s, func(t *testing.T, r *rig) {
+			Bubble(t, s, func(t *testing.T, r *Rig) {
 				now := time.Now()
 				m := &model{s: s, now: now, windowBegan: now, gen: Generation{Number: 1, Reason: ReasonNew, Start: now}}
 				for range 600 {
 					m.step(r, rng)
 					want := Snapshot{Generation: m.gen, Forced: m.forced, DryRun: m.s.DryRun, RetryAt: m.retryAt, Totals: m.totals, Trips: m.trips}
 					if got := r.Snapshot(); got != want {
-						equal(t, got, want)
+						Equal(t, got, want)
 					}
 				}
 				var heard []Generation
-				for _, tr := range r.heard() {
+				for _, tr := range r.Heard() {
 					heard = append(heard, tr.Ended)
 					reasons[tr.Reason]++
 				}
 				if !slices.Equal(heard, m.ended) {
-					equal(t, heard, m.ended)
+					Equal(t, heard, m.ended)
 				}
 			})
 		})

@@ -1,4 +1,4 @@
-package circuitbreaker_test
+package coretest
 
 import (
 	"runtime/debug"
@@ -10,12 +10,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "github.com/circuitbreaker/circuitbreaker" //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker"                      //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker/internal/testkit/rig" //nolint:revive // likewise
 )
 
 func newGroup(t *testing.T, s Settings, maxKeys int) *Group {
 	g, err := NewGroup(s, maxKeys)
-	equal(t, err, nil)
+	Equal(t, err, nil)
 	return g
 }
 
@@ -31,19 +32,19 @@ func TestGroupMembers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGroup(t, Settings{Name: "api", ConsecutiveFailures: 1}, 0)
 		var heard []string
-		a := &rig{CircuitBreaker: g.Get("a"), t: t}
+		a := &Rig{CircuitBreaker: g.Get("a"), T: t}
 		cancel := g.OnTransition(func(tr Transition) { heard = append(heard, tr.Name) })
 		a.OnEnter(StateOpen, func(Transition) { heard = append(heard, "enter") })
-		a.calls(1, errDown)
-		equal(t, []State{g.Get("a").State(), g.Get("b").State()}, []State{StateOpen, StateClosed})
+		a.Calls(1, ErrDown)
+		Equal(t, []State{g.Get("a").State(), g.Get("b").State()}, []State{StateOpen, StateClosed})
 		g.Get("b").Reset()
 		cancel()
 		g.Get("b").Reset()
-		equal(t, heard, []string{"api/a", "enter", "api/b"})
+		Equal(t, heard, []string{"api/a", "enter", "api/b"})
 
-		equal(t, a.Configure(Settings{}), nil)
-		equal(t, g.Get("b").Settings(), Settings{Name: "api/b", ConsecutiveFailures: 1})
-		equal(t, members(g), []string{"api/a", "api/b"})
+		Equal(t, a.Configure(Settings{}), nil)
+		Equal(t, g.Get("b").Settings(), Settings{Name: "api/b", ConsecutiveFailures: 1})
+		Equal(t, members(g), []string{"api/a", "api/b"})
 		for range g.All() {
 			break
 		}
@@ -52,17 +53,17 @@ func TestGroupMembers(t *testing.T) {
 	for i := range 10_001 {
 		g.Get(strconv.Itoa(i))
 	}
-	equal(t, len(members(g)), 10_000)
-	equal(t, testing.AllocsPerRun(100, func() { g.Get("77") }), 0)
+	Equal(t, len(members(g)), 10_000)
+	Equal(t, testing.AllocsPerRun(100, func() { g.Get("77") }), 0)
 }
 
 func TestGroupKeysAreExactAndCopied(t *testing.T) {
-	g, before := newGroup(t, Settings{}, 0), heapBytes()
+	g, before := newGroup(t, Settings{}, 0), HeapBytes()
 	for _, key := range []string{"", " a", "A", "a", "a/", "\xff"} {
 		g.Get((key + strings.Repeat("x", 1<<20))[:len(key)])
 	}
-	between(t, heapBytes()-before, -1<<40, 1<<20)
-	equal(t, members(g), []string{"", " a", "A", "a", "a/", "\xff"})
+	Between(t, HeapBytes()-before, -1<<40, 1<<20)
+	Equal(t, members(g), []string{"", " a", "A", "a", "a/", "\xff"})
 }
 
 // TestGroupEviction runs scripts on a group of three. A letter gets that key; then ! trips it for a minute,
@@ -80,11 +81,12 @@ func TestGroupEviction(t *testing.T) {
 		"a! b! c! d! b e":           "bde",
 		"a! b c d . . e":            "cde",
 		"a! . b! c d . e":           "bde",
-		"a# b+ c! d e":              "abe",
-		"a# b# c# d e":              "abce",
+		"a# b+ c! d e f":            "abcef",
+		"a# b# c# d e":              "abcde",
+		"a# b# c# d e a b c f g":    "abcefg",
 		"a# b c d - e":              "cde",
-		"a# b# c# d - e":            "abe",
-		"a! b! c d a# e! f! g! h !": "agh",
+		"a# b# c# d e - f":          "abdef",
+		"a! b! c d a# e! f! g! h !": "afgh",
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			g := newGroup(t, Settings{}, 3)
@@ -101,7 +103,7 @@ func TestGroupEviction(t *testing.T) {
 				case '-':
 					forced.Reset()
 				case '.':
-					sleep(30 * time.Second)
+					Sleep(30 * time.Second)
 				default:
 					last = g.Get(string(op))
 				}
@@ -117,11 +119,11 @@ func TestEvictedBreakerWorksDetached(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGroup(t, Settings{}, 1)
 		g.OnTransition(func(tr Transition) { t.Errorf("the group heard %+v", tr) })
-		old := &rig{CircuitBreaker: g.Get("a"), t: t}
+		old := &Rig{CircuitBreaker: g.Get("a"), T: t}
 		g.Get("b")
-		old.calls(6, errDown)
-		old.is(StateOpen)
-		equal(t, g.Get("a").State(), StateClosed)
+		old.Calls(6, ErrDown)
+		old.Is(StateOpen)
+		Equal(t, g.Get("a").State(), StateClosed)
 	})
 }
 
@@ -140,11 +142,11 @@ func TestGroupMemoryStaysFlat(t *testing.T) {
 			g.Get(key)
 		}
 		if i == 10_000 {
-			early = heapBytes()
+			early = HeapBytes()
 		}
 	}
-	between(t, heapBytes()-early, -1<<40, 1<<20)
-	equal(t, g.Get("open") == open, true)
+	Between(t, HeapBytes()-early, -1<<40, 1<<20)
+	Equal(t, g.Get("open") == open, true)
 }
 
 func TestGroupUnderContention(t *testing.T) {
@@ -172,5 +174,69 @@ func TestGroupUnderContention(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	between(t, len(members(g)), 19, 21) // a timer's subscriber may be adding a key
+	Between(t, len(members(g))-len(pinned), 19, 21) // a timer's subscriber may be adding a key
+}
+
+func TestForcedMembersLeaveRoomForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGroup(t, Settings{}, 3)
+		for range 6 {
+			for _, key := range []string{"a", "b", "c"} {
+				g.Get(key).ForceOpen()
+			}
+			for _, key := range []string{"x", "y"} {
+				(&Rig{CircuitBreaker: g.Get(key), T: t}).Calls(1, ErrDown)
+			}
+		}
+		Equal(t, []State{g.Get("x").State(), g.Get("y").State()}, []State{StateOpen, StateOpen})
+	})
+}
+
+func TestEvictedMembersAreCollectedWhileOpen(t *testing.T) {
+	g, before := newGroup(t, Settings{OpenTimeout: time.Hour, Logger: Quiet}, 100), HeapBytes()
+	g.OnTransition(func(Transition) {})
+	previous := g.Get("")
+	for i := range 20_000 {
+		cb := g.Get(strconv.Itoa(i))
+		if i%2 == 0 {
+			cb.Trip(0)
+		} else {
+			previous.Trip(0) // in the end this one is evicted first, and trips afterwards
+			previous = cb
+		}
+	}
+	Between(t, HeapBytes()-before, -1<<40, 2<<20)
+	for cb := range g.All() {
+		cb.Reset()
+	}
+}
+
+func TestEvictedBreakerStillEndsItsPeriod(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGroup(t, Settings{OpenTimeout: time.Minute}, 1)
+		watched, heard := g.Get("watched"), false
+		watched.OnEnter(StateHalfOpen, func(Transition) { heard = true })
+		watched.Trip(0)
+		busy := &Rig{CircuitBreaker: g.Get("busy"), T: t}
+		busy.Trip(0)
+		g.Get("other")
+		for range 2000 { // enough for a breaker with a timer to stop reading the clock
+			busy.Refused(ErrOpenState)
+		}
+		Sleep(time.Minute)
+		busy.Calls(1, nil)
+		Equal(t, heard, true)
+	})
+}
+
+func TestGroupConfigure(t *testing.T) {
+	g := newGroup(t, Settings{Name: "api"}, 0)
+	present := g.Get("a")
+	Equal(t, g.Configure(Settings{Name: "other", MaxConcurrent: 7}), nil)
+	if g.Configure(Settings{MaxConcurrent: -1}) == nil {
+		t.Error("bad settings were taken")
+	}
+	Equal(t, []Settings{present.Settings(), g.Get("b").Settings(), g.Settings()},
+		[]Settings{{Name: "api/a", MaxConcurrent: 7}, {Name: "api/b", MaxConcurrent: 7}, {Name: g.Name(), MaxConcurrent: 7}})
+	Equal(t, g.Name(), "api")
 }
