@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -71,39 +72,57 @@ func readFile(root *os.Root, path string) (file, error) {
 }
 
 // write replaces path by way of temp. The caller holds the lock that guards both.
-func (f file) write(root *os.Root, temp, path string, durable bool) error {
+func (f file) write(root *os.Root, temp, path string, sync func(*os.File) error) error {
 	var expires int64
 	if !f.expires.IsZero() {
 		expires = f.expires.UnixMilli()
 	}
 	_ = root.Remove(temp) // a killed writer's, perhaps of another user; if it stays, creating fails and says so
-	w, err := root.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
+	w, err := create(root, temp, os.O_WRONLY|os.O_EXCL)
 	if err != nil {
 		return err
 	}
-	if _, err = fmt.Fprintf(w, header+"%s", f.name, expires, f.data); err == nil && durable {
-		err = w.Sync()
+	if _, err = fmt.Fprintf(w, header+"%s", f.name, expires, f.data); err == nil {
+		err = sync(w)
 	}
 	if err := errors.Join(err, w.Close()); err != nil {
 		return err
 	}
-	return root.Rename(temp, path)
+	if err := root.Rename(temp, path); err != nil {
+		return err
+	}
+	return syncFolder(root, sync) // until then a power cut can undo the rename
 }
 
-// eachFile passes over the files that it cannot read.
+// recordFile matches what fileOf returns. Any other file is not the store's.
+var recordFile = regexp.MustCompile(`^[0-9a-f]{64}\` + recordSuffix + `$`)
+
+// eachFile calls fn with every record whose file name starts with prefix. It goes on past those that it cannot read,
+// and then reports the first of them.
 func eachFile(ctx context.Context, root *os.Root, prefix string, fn func(path string, f file)) error {
 	entries, err := fs.ReadDir(root.FS(), ".")
 	if err != nil {
 		return err
 	}
+	var unreadable []error
 	for _, e := range entries {
-		if path := e.Name(); ctx.Err() == nil && strings.HasPrefix(path, prefix) && strings.HasSuffix(path, recordSuffix) {
-			if f, err := readFile(root, path); err == nil {
-				fn(path, f)
-			}
+		path := e.Name()
+		if ctx.Err() != nil || !strings.HasPrefix(path, prefix) || !recordFile.MatchString(path) {
+			continue
+		}
+		switch f, err := readFile(root, path); {
+		case err != nil:
+			unreadable = append(unreadable, err)
+		case fileOf(f.name) == path:
+			fn(path, f)
+		case len(f.data) > 0: // an empty file holds no record, like one that has just been removed
+			unreadable = append(unreadable, fmt.Errorf("the first line of %s is damaged", path))
 		}
 	}
-	return ctx.Err()
+	if ctx.Err() != nil || len(unreadable) == 0 {
+		return ctx.Err()
+	}
+	return fmt.Errorf("%d of the records in %s cannot be read; the first: %w", len(unreadable), root.Name(), unreadable[0])
 }
 
 // tidy removes a stripe's expired files. The caller holds its lock. What it misses is invisible, and is removed
@@ -114,9 +133,9 @@ func tidy(ctx context.Context, root *os.Root, stripe string) {
 		return
 	}
 	_ = root.Remove(marker)
-	_ = root.WriteFile(marker, nil, fileMode)
+	_ = touch(root, marker, os.O_WRONLY)
 	_ = eachFile(ctx, root, stripe, func(path string, f file) {
-		if f.expired() && fileOf(f.name) == path {
+		if f.expired() {
 			_ = root.Remove(path)
 		}
 	})

@@ -1,7 +1,8 @@
 // Package filestore keeps a fleet's records in a folder, for processes on one host.
 //
 // Each record is one file, named by the hash of its name and replaced atomically, so readers take no lock and a
-// writer that is killed leaves the old record or the new. The folder must be on a local file system.
+// writer that is killed leaves the old record or the new. The folder must be on a local file system. Its owner and
+// mode decide who takes part: every file takes them, whoever writes it and whatever their umask.
 package filestore
 
 import (
@@ -20,17 +21,14 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 )
 
-// The umask and the folder's own mode decide who else may take part.
-const (
-	folderMode = 0o777
-	fileMode   = 0o666
-)
-
 // lockRetry is how often a writer tries a lock that is taken.
 const lockRetry = 2 * time.Millisecond
 
 // A Store is a [fleet.Store] in a folder. It holds no file open, and needs no closing.
-type Store struct{ dir string }
+type Store struct {
+	dir  string
+	sync func(*os.File) error // tests replace it, to see what reaches the disk and when
+}
 
 var _ fleet.Store = (*Store)(nil)
 
@@ -43,7 +41,7 @@ func New(dir string) (*Store, error) {
 	if err != nil {
 		return nil, wrap(err)
 	}
-	s := &Store{dir: dir}
+	s := &Store{dir: dir, sync: (*os.File).Sync}
 	root, err := s.open()
 	if err != nil {
 		return nil, wrap(err)
@@ -54,7 +52,7 @@ func New(dir string) (*Store, error) {
 // open is called for each operation, since the folder may have been removed. On Windows, only files opened through
 // a Root can be replaced while they are being read.
 func (s *Store) open() (*os.Root, error) {
-	if err := os.MkdirAll(s.dir, folderMode); err != nil {
+	if err := makeFolder(s.dir); err != nil {
 		return nil, err
 	}
 	return os.OpenRoot(s.dir)
@@ -83,13 +81,11 @@ func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, err
 	}
 	defer root.Close()
 
-	// Lock files can never be removed safely, so there are just 16. A Flock does not exclude the goroutines that
-	// share it, so each write has its own.
 	path := fileOf(name)
 	stripe := path[:1]
-	lock := flock.New(filepath.Join(s.dir, stripe+lockSuffix), flock.SetPermissions(fileMode))
-	if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
-		return false, fmt.Errorf("filestore: locking %s: %w", lock.Path(), err)
+	lock, err := lockStripe(ctx, root, stripe)
+	if err != nil {
+		return false, fmt.Errorf("filestore: locking %s: %w", filepath.Join(s.dir, stripe+lockSuffix), err)
 	}
 	defer lock.Close()
 
@@ -104,21 +100,36 @@ func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, err
 	if w.TTL > 0 {
 		next.expires = time.Now().Add(w.TTL)
 	}
-	// Only a decision is worth waiting for the disk.
-	if err := next.write(root, stripe+tempSuffix, path, w.Hint); err != nil {
+	// Only a decision, or a record that is kept for ever, is worth waiting for the disk.
+	sync := s.sync
+	if !w.Hint && w.TTL > 0 {
+		sync = func(*os.File) error { return nil }
+	}
+	if err := next.write(root, stripe+tempSuffix, path, sync); err != nil {
 		return false, wrap(err)
 	}
 	if w.Hint {
 		err = announce(root, name)
 	} else if len(w.Old) == 0 {
-		// Made with the program's first record, the journal is its user's even if an operator sends the first hint.
+		// Made with the program's first record, the journal is its user's even where an operator cannot give files away.
 		_ = appendTo(root, journal, nil)
 	}
 	tidy(ctx, root, stripe)
 	return true, wrap(err)
 }
 
-// List implements [fleet.Store].
+// lockStripe locks the records whose file names start with one hex digit. Lock files can never be removed safely, so
+// there are just 16. A Flock does not exclude the goroutines that share it, so each write has its own.
+func lockStripe(ctx context.Context, root *os.Root, stripe string) (*flock.Flock, error) {
+	if err := touch(root, stripe+lockSuffix, os.O_RDONLY); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(root.Name(), stripe+lockSuffix))
+	_, err := lock.TryLockContext(ctx, lockRetry)
+	return lock, err
+}
+
+// List implements [fleet.Store]. If some records cannot be read, it returns the others' names with the error.
 func (s *Store) List(ctx context.Context) ([]string, error) {
 	root, err := s.open()
 	if err != nil {
@@ -126,8 +137,8 @@ func (s *Store) List(ctx context.Context) ([]string, error) {
 	}
 	defer root.Close()
 	var names []string
-	err = eachFile(ctx, root, "", func(path string, f file) {
-		if len(f.live()) > 0 && fileOf(f.name) == path {
+	err = eachFile(ctx, root, "", func(_ string, f file) {
+		if len(f.live()) > 0 {
 			names = append(names, f.name)
 		}
 	})

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -178,4 +180,86 @@ func TestJournalComesWithTheFirstRecord(t *testing.T) {
 	put(t, s, "a", fleet.Write{New: []byte("1")})
 	_, err = os.Stat(filepath.Join(s.dir, journal))
 	must(t, err)
+}
+
+func TestListReportsWhatItCannotRead(t *testing.T) {
+	for kind, spoil := range map[string]func(path string) error{
+		"not a file": func(path string) error { return os.Mkdir(path, 0o700) },
+		"damaged":    func(path string) error { return os.WriteFile(path, []byte("\x00\x00"), 0o600) },
+	} {
+		s := newStore(t, t.TempDir())
+		put(t, s, "good", fleet.Write{New: []byte("1")})
+		must(t, os.WriteFile(filepath.Join(s.dir, fileOf("empty")), nil, 0o600))
+		must(t, os.WriteFile(filepath.Join(s.dir, "stranger"+recordSuffix), []byte("x"), 0o600))
+		_, err := s.List(t.Context())
+		must(t, err)
+
+		must(t, spoil(filepath.Join(s.dir, fileOf("bad"))))
+		if names, err := s.List(t.Context()); !slices.Equal(names, []string{"good"}) || !strings.Contains(fmt.Sprint(err), fileOf("bad")) {
+			t.Errorf("%s: List = %q, %v", kind, names, err)
+		}
+	}
+}
+
+func TestADecisionReachesTheDisk(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("skipped, as Windows cannot sync a folder")
+	}
+	durable := []string{"folder: false, renamed: false", "folder: true, renamed: true"}
+	for name, c := range map[string]struct {
+		write fleet.Write
+		want  []string
+	}{
+		"trip":    {fleet.Write{TTL: time.Hour, Hint: true}, durable},
+		"force":   {fleet.Write{}, durable},
+		"failure": {fleet.Write{TTL: time.Hour}, nil},
+	} {
+		s := newStore(t, t.TempDir())
+		var synced []string
+		s.sync = func(f *os.File) error {
+			info, err := f.Stat()
+			must(t, err)
+			_, err = os.Stat(filepath.Join(s.dir, fileOf(name)))
+			synced = append(synced, fmt.Sprintf("folder: %v, renamed: %v", info.IsDir(), err == nil))
+			return f.Sync()
+		}
+		c.write.New = []byte("1")
+		if put(t, s, name, c.write); !slices.Equal(synced, c.want) {
+			t.Errorf("a %s synced %q, want %q", name, synced, c.want)
+		}
+	}
+}
+
+// testdata/released is a folder that the first release wrote. Its processes may still be reading.
+func TestReleasedLayoutIsReadAndWritten(t *testing.T) {
+	const forced, tripped = `pay/é "x"`, "db"
+	released := newStore(t, filepath.Join("testdata", "released"))
+	got, err := fleet.NewAdmin(released).List(t.Context())
+	if err != nil || len(got) != 2 || got[0].Name != tripped || got[0].Left == 0 || got[1].Name != forced || !got[1].Forced {
+		t.Fatalf("List = %+v, %v", got, err)
+	}
+
+	s := newStore(t, t.TempDir())
+	synctest.Test(t, func(t *testing.T) { // time stands still, so the expiry is exact
+		for _, name := range []string{forced, tripped} {
+			f, err := readFile(openRoot(t, released), fileOf(name))
+			must(t, err)
+			put(t, s, name, fleet.Write{New: []byte("created"), Hint: true})
+			put(t, s, name, fleet.Write{Old: []byte("created"), New: f.data, TTL: max(time.Until(f.expires), 0), Hint: true})
+		}
+	})
+	paths, _ := fs.Glob(openRoot(t, released).FS(), "*")
+	for _, path := range paths {
+		want, _ := openRoot(t, released).ReadFile(path)
+		if got, err := openRoot(t, s).ReadFile(path); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%s holds %q, %v; want %q", path, got, err, want)
+		}
+	}
+}
+
+func openRoot(t *testing.T, s *Store) *os.Root {
+	root, err := s.open()
+	must(t, err)
+	t.Cleanup(func() { root.Close() })
+	return root
 }

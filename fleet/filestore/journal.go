@@ -22,7 +22,7 @@ const (
 // announce empties a full journal first. Watchers see it shrink, and take it that they have missed something.
 func announce(root *os.Root, name string) error {
 	if info, err := root.Stat(journal); err == nil && info.Size() >= maxJournalSize {
-		if err := root.WriteFile(journal, nil, fileMode); err != nil {
+		if err := touch(root, journal, os.O_WRONLY|os.O_TRUNC); err != nil {
 			return err
 		}
 	}
@@ -30,7 +30,7 @@ func announce(root *os.Root, name string) error {
 }
 
 func appendTo(root *os.Root, path string, data []byte) error {
-	w, err := root.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, fileMode)
+	w, err := create(root, path, os.O_WRONLY|os.O_APPEND)
 	if err != nil {
 		return err
 	}
