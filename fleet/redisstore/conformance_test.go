@@ -56,6 +56,14 @@ func TestConformsOnCluster(t *testing.T) {
 	t.Run("OwnTag", func(t *testing.T) { conform(t, client, func(test string) string { return "{" + test + "}" }) })
 }
 
+func TestConformsOnRing(t *testing.T) {
+	t.Parallel()
+	shards := map[string]string{"a": redistest.Start(t).Addr, "b": redistest.Start(t).Addr}
+	ring := closing(t, redis.NewRing(&redis.RingOptions{Addrs: shards}))
+	t.Run("DefaultShard", func(t *testing.T) { conform(t, ring, plain) })
+	t.Run("OwnTag", func(t *testing.T) { conform(t, ring, func(test string) string { return "{" + test + "}" }) })
+}
+
 // TestConformsOnMiniredis runs where redis-server is not installed too.
 func TestConformsOnMiniredis(t *testing.T) {
 	t.Parallel()

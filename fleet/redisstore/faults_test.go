@@ -228,12 +228,40 @@ func TestUsersWhoMayNotPublish(t *testing.T) {
 	}
 }
 
-// TestDocumentedRightsSuffice keeps the list in docs/fleet.md true.
+// TestDocumentedRightsSuffice keeps the list in docs/stores.md true.
 func TestDocumentedRightsSuffice(t *testing.T) {
 	t.Parallel()
 	rights := strings.Fields(`&circuitbreaker:* +@connection +eval +evalsha +mget +set +time +zadd +zcount +zrange
 		+zrangebyscore +zremrangebyscore +pexpire +persist +publish +subscribe`)
 	conform(t, restricted(t, redistest.Start(t), rights), func(test string) string { return redisstore.DefaultPrefix + test })
+}
+
+func TestUsersWhoMayOnlyRead(t *testing.T) {
+	t.Parallel()
+	for kind, rights := range map[string]string{
+		"Documented":   "+@connection +mget +zrangebyscore +time +subscribe",
+		"ReadOnlyKeys": "resetkeys %R~circuitbreaker:* +@all",
+		"ReadCategory": "+@connection +@read",
+		"ReadScripts":  "+@connection +@read +@scripting",
+		"NoWrites":     "+@all -@write",
+	} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			s := redistest.Start(t)
+			a := join(t, dial(t, s.Addr))
+			a.Trip(time.Hour)
+			a.settle()
+			client := restricted(t, s, strings.Fields("&circuitbreaker:* "+rights))
+			reader := fleet.NewAdmin(redisstore.New(client, redisstore.Options{}))
+			if got, err := reader.List(t.Context()); err != nil || len(got) != 1 || got[0].Left < 50*time.Minute || got[0].Left > 61*time.Minute {
+				t.Errorf("List = %+v, %v", got, err)
+			}
+			if _, err := reader.Reset(t.Context(), name); err == nil {
+				t.Error("Reset returned nil")
+			}
+			join(t, client).becomes(circuitbreaker.StateOpen)
+		})
+	}
 }
 
 func restricted(t *testing.T, s *redistest.Server, rights []string) *redis.Client {

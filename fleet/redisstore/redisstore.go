@@ -1,15 +1,13 @@
-// Package redisstore keeps a fleet's records in Redis: a single server, Sentinel or Cluster.
+// Package redisstore keeps a fleet's records in Redis: a single server, Sentinel, Cluster or Ring.
 //
 // Each record is one string key, and one sorted set lists them, so the keyspace is never scanned. The keys share a
-// hash tag: in a Cluster they live on one node, whose clock is the fleet's.
+// hash tag: in a Cluster or a Ring they live on one node, whose clock is the fleet's.
 package redisstore
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -53,26 +51,15 @@ func New(client redis.UniversalClient, o Options) *Store {
 	}
 }
 
-// The scripts read with MGET, for which a key of the wrong type is missing, and not an error.
-var (
-	loadScript = redis.NewScript(`
-local values, limit = redis.call('MGET', unpack(KEYS)), tonumber(ARGV[1])
-for i = 1, #KEYS do
-	local value = values[i] or ''
-	values[i] = #value > limit and string.sub(value, 1, limit) or value
-end
-local now = redis.call('TIME')
-values[#KEYS + 1], values[#KEYS + 2] = now[1], now[2]
-return values`)
-
-	// The index is scored by expiry, and lives as long as its last member. A script is not rolled back, so the
-	// record is set after all else that can fail it.
-	swapScript = redis.NewScript(`
+// The index is scored by expiry, and lives as long as its last member. A script is not rolled back, so the record is
+// set after all else that can fail it. A repeated write is carried out again, in case the index was evicted. For MGET
+// a key of the wrong type is missing, and not an error.
+var swapScript = redis.NewScript(`
 local record, index = KEYS[1], KEYS[2]
 local name, old, new, ttl, limit, channel = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 local held = string.sub(redis.call('MGET', record)[1] or '', 1, tonumber(limit))
-if held ~= old then
-	return held == new and 'swapped' or 'kept'
+if held ~= old and held ~= new then
+	return 'kept'
 end
 
 local time = redis.call('TIME')
@@ -99,30 +86,6 @@ if channel ~= '' then
 end
 return 'swapped'`)
 
-	listScript = redis.NewScript(`
-local time = redis.call('TIME')
-return redis.call('ZRANGEBYSCORE', KEYS[1], string.format('%.0f', time[1] * 1000 + time[2] / 1000), '+inf')`)
-)
-
-// Load implements [fleet.Store].
-func (s *Store) Load(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
-	keys := make([]string, len(names))
-	for i, name := range names {
-		keys[i] = s.records + name
-	}
-	values, err := s.run(ctx, loadScript, keys, fleet.MaxRecordSize+1).StringSlice()
-	if err != nil {
-		return nil, time.Time{}, fmt.Errorf("redisstore: %w", err)
-	}
-	entries := make([]fleet.Entry, len(names))
-	for i := range entries {
-		entries[i].Data = []byte(values[i])
-	}
-	seconds, err1 := strconv.ParseInt(values[len(names)], 10, 64)
-	micros, err2 := strconv.ParseInt(values[len(names)+1], 10, 64)
-	return entries, time.Unix(seconds, micros*1000), errors.Join(err1, err2)
-}
-
 // Swap implements [fleet.Store].
 func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, error) {
 	var channel string
@@ -134,9 +97,11 @@ func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, err
 		ttl = max(ttl, 1)
 	}
 	keys := []string{s.records + name, s.index}
-	reply, err := s.run(ctx, swapScript, keys, name, w.Old, w.New, ttl, fleet.MaxRecordSize+1, channel).Text()
+	reply, err := ask(ctx, s, func() (string, error) {
+		return swapScript.Run(ctx, s.client, keys, name, w.Old, w.New, ttl, fleet.MaxRecordSize+1, channel).Text()
+	})
 	if err != nil {
-		return false, fmt.Errorf("redisstore: %w", err)
+		return false, err
 	}
 	if reply != "swapped" && reply != "kept" {
 		return true, fmt.Errorf("redisstore: PUBLISH: %s", reply)
@@ -144,30 +109,27 @@ func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, err
 	return reply == "swapped", nil
 }
 
-// List implements [fleet.Store].
-func (s *Store) List(ctx context.Context) ([]string, error) {
-	names, err := s.run(ctx, listScript, []string{s.index}).StringSlice()
-	if err != nil {
-		return nil, fmt.Errorf("redisstore: %w", err)
-	}
-	return names, nil
-}
-
-// run returns when ctx ends, which the client does not: cancelling never interrupts its reads.
-func (s *Store) run(ctx context.Context, script *redis.Script, keys []string, args ...any) *redis.Cmd {
-	reply := make(chan *redis.Cmd, 1)
+// ask runs commands and returns when ctx ends, which the client does not: cancelling never interrupts its reads.
+func ask[T any](ctx context.Context, s *Store, commands func() (T, error)) (T, error) {
+	var reply, none T
+	done := make(chan error, 1)
 	select {
 	case s.inFlight <- struct{}{}:
 		go func() {
 			defer func() { <-s.inFlight }()
-			reply <- script.Run(ctx, s.client, keys, args...)
+			var err error
+			reply, err = commands()
+			done <- err
 		}()
 	case <-ctx.Done():
 	}
 	select {
-	case cmd := <-reply:
-		return cmd
+	case err := <-done:
+		if err != nil {
+			return none, fmt.Errorf("redisstore: %w", err)
+		}
+		return reply, nil
 	case <-ctx.Done():
-		return redis.NewCmdResult(nil, fmt.Errorf("no answer from Redis: %w", ctx.Err()))
+		return none, fmt.Errorf("redisstore: no answer from Redis: %w", ctx.Err())
 	}
 }

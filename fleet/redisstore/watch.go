@@ -18,14 +18,12 @@ const silence = 10 * time.Second
 func (s *Store) Watch(ctx context.Context, changed func(name string)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	sub := s.client.Subscribe(ctx)
-	context.AfterFunc(ctx, func() { _ = sub.Close() }) // only Close interrupts a read
 
 	// The client's own channel of messages would hide both a lost connection and a silent one. Connecting to a
 	// frozen server cannot be interrupted at all, so the reading is done aside.
 	hints, failed := make(chan string), make(chan error, 1)
 	go func() {
-		failed <- s.receive(ctx, sub, func(name string) {
+		failed <- s.receive(ctx, func(name string) {
 			select {
 			case hints <- name:
 			case <-ctx.Done():
@@ -44,8 +42,10 @@ func (s *Store) Watch(ctx context.Context, changed func(name string)) error {
 	}
 }
 
-func (s *Store) receive(ctx context.Context, sub *redis.PubSub, changed func(name string)) error {
-	err := sub.Subscribe(ctx, s.channel)
+func (s *Store) receive(ctx context.Context, changed func(name string)) (err error) {
+	// A Ring needs the channel in order to choose a shard. If subscribing fails, the first read tries again and says why.
+	sub := s.client.Subscribe(ctx, s.channel)
+	context.AfterFunc(ctx, func() { _ = sub.Close() }) // only Close interrupts a read
 	for pinged := false; err == nil; {
 		var message any
 		message, err = sub.ReceiveTimeout(ctx, s.silence)
