@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -70,6 +71,46 @@ func ExampleWrapResult() {
 	// jam: 0, stale: false, cause: <nil>, error: no such item
 	// tea: 420, stale: true, cause: connection refused, error: <nil>
 	// jam: 999, stale: false, cause: connection refused; fallback: connection refused, error: <nil>
+}
+
+// A provider takes payments.
+type provider string
+
+func (p provider) Charge(_ context.Context, cents int) (string, error) {
+	return fmt.Sprint(p, " charged ", cents), nil
+}
+
+func ExampleIfRefused() {
+	ctx, first, second := context.Background(), provider("first"), provider("second")
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "first"})
+
+	charge := guard.Wrap(cb, first.Charge, guard.IfRefused(func(ctx context.Context, cents int, _ error) (string, error) {
+		return second.Charge(ctx, cents)
+	}))
+
+	fmt.Println(charge(ctx, 420))
+	cb.Trip(time.Minute)
+	fmt.Println(charge(ctx, 420))
+	// Output:
+	// first charged 420 <nil>
+	// second charged 420 <nil>
+}
+
+func ExampleFailover() {
+	ctx, providers := context.Background(), map[string]provider{"first": "first", "second": "second", "third": "third"}
+	group, err := circuitbreaker.NewGroup(circuitbreaker.Settings{Name: "pay"}, 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	group.Get("first").Trip(time.Minute)
+
+	receipt, err := guard.Failover(ctx, group, []string{"first", "second", "third"},
+		func(ctx context.Context, name string) (string, error) {
+			return providers[name].Charge(ctx, 420)
+		})
+
+	fmt.Println(receipt, err)
+	// Output: second charged 420 <nil>
 }
 
 func ExampleGo() {

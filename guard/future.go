@@ -39,9 +39,9 @@ func Go[T any](ctx context.Context, cb *circuitbreaker.CircuitBreaker, fn func(c
 		f.fail(err)
 		return f
 	}
-	s := cb.Settings()
-	j := job{permit: permit, name: s.Name, logger: s.Logger}
-	if limit := s.CallTimeout; limit > 0 && !s.DryRun {
+	j := job{cb: cb, permit: permit}
+	if s := cb.Settings(); s.CallTimeout > 0 && !s.DryRun {
+		limit := s.CallTimeout
 		j.timer = time.AfterFunc(limit, func() {
 			f.fail(fmt.Errorf("guard: no result within %v: %w", limit, context.DeadlineExceeded))
 		})
@@ -104,10 +104,9 @@ func (f *Future[T]) fail(err error) {
 
 // A job is what a future's goroutine holds of its breaker. It is zero if there is none.
 type job struct {
+	cb     *circuitbreaker.CircuitBreaker
 	permit *circuitbreaker.Permit
 	timer  *time.Timer // nil without CallTimeout
-	name   string
-	logger *slog.Logger
 }
 
 func (j job) settle(err error, crash *PanicError) {
@@ -119,14 +118,18 @@ func (j job) settle(err error, crash *PanicError) {
 	case crash != nil:
 		j.permit.Fail(crash)
 	default:
-		j.permit.Done(blame(err))
+		j.permit.Done(err)
 	}
 }
 
 func (j job) log(crash *PanicError) {
 	defer func() { _ = recover() }() // a handler that panics too leaves nowhere to report to
-	cmp.Or(j.logger, slog.Default()).Error("guarded call panicked",
-		"breaker", j.name, "panic", crash.Value, "stack", string(crash.Stack))
+	var s circuitbreaker.Settings
+	if j.cb != nil {
+		s = j.cb.Settings()
+	}
+	cmp.Or(s.Logger, slog.Default()).Error("guarded call panicked",
+		"breaker", s.Name, "panic", crash.Value, "stack", string(crash.Stack))
 }
 
 // A PanicError is the error of a function that panicked, or called [runtime.Goexit], on a goroutine of this package.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -79,6 +80,30 @@ func TestWaitingEndsAtCallTimeout(t *testing.T) {
 		}
 		wantTotals(t, cb, circuitbreaker.Counts{Requests: 2, Successes: 1, Failures: 1, Rejected: 1})
 	})
+}
+
+func TestFuturesThatNeverReturnAreBounded(t *testing.T) {
+	for name, timeout := range map[string]time.Duration{"CallTimeout": time.Second, "no timeout": 0} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const maxConcurrent = 10
+				var started atomic.Int32
+				cb, release := circuitbreaker.MustNew(settings{MaxConcurrent: maxConcurrent, CallTimeout: timeout}), make(chan struct{})
+				for range 6 * time.Hour / time.Second {
+					guard.Go(t.Context(), cb, func(context.Context) (int, error) { started.Add(1); <-release; return 0, nil })
+					time.Sleep(time.Second)
+				}
+				if n := started.Load(); n > 2*maxConcurrent {
+					t.Errorf("%d goroutines are stuck", n)
+				}
+				close(release)
+				time.Sleep(time.Minute)
+				if _, err := guard.Go(t.Context(), cb, sleeps(0)).Wait(t.Context()); err != nil {
+					t.Errorf("once they have returned: %v", err)
+				}
+			})
+		})
+	}
 }
 
 func TestDryRunTimesNoFutureOut(t *testing.T) {

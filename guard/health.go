@@ -16,9 +16,10 @@ var ErrUnhealthy = errors.New("health check failed")
 // A HealthCheck holds a breaker open while its upstream is known to be down, so that no user's call is spent as a
 // probe.
 //
-// A failed check trips the breaker for Hold, and a passed one does nothing. So the breaker is never closed by a
-// check: when the last hold runs out, because checks pass or because the checker has stopped, it is half-open and
-// real calls decide. Checks are not counted as calls, and leave a forced breaker as it is.
+// A failed check trips the breaker for Hold, unless real calls show that the upstream works: see [HealthCheck.Run].
+// A passed one does nothing. So the breaker is never closed by a check: when the last hold runs out, because checks
+// pass or because the checker has stopped, it is half-open and real calls decide. Checks are not counted as calls,
+// and leave a forced breaker as it is.
 type HealthCheck struct {
 	// Check returns nil if the upstream is well. A panic in it is logged, and is a failure.
 	Check func(context.Context) error
@@ -29,22 +30,31 @@ type HealthCheck struct {
 	// Hold is how long a failed check keeps the breaker open. For Run it must be more than Interval + Timeout, so
 	// that the next result comes first. Default: that sum and a margin of 1 s, or of Interval if that is less.
 	Hold time.Duration
+	// MaxFailures is how many checks must fail in a row for Run to trip the breaker even though real calls succeed.
+	// Default: 5.
+	MaxFailures int
 	// OnResult, if set, hears each result once the breaker has: nil, or an error that matches [ErrUnhealthy]. The
 	// next check waits for it.
 	OnResult func(error)
 }
 
 const (
-	defaultInterval = 5 * time.Second
-	defaultTimeout  = 2 * time.Second
-	holdMargin      = time.Second
-	longest         = 365 * 24 * time.Hour // keeps sums of the durations from overflowing
+	defaultInterval    = 5 * time.Second
+	defaultTimeout     = 2 * time.Second
+	defaultMaxFailures = 5
+	holdMargin         = time.Second
+	recheckPause       = time.Second
+	longest            = 365 * 24 * time.Hour // keeps sums of the durations from overflowing
 	// maxStuckChecks bounds the goroutines of a Check that ignores its context. At the limit, checks fail unrun.
 	maxStuckChecks = 100
 )
 
 // Run checks at once and then after each Interval, until ctx ends, when it returns nil. An error names a field
 // that is wrong, and comes before any check.
+//
+// Real calls are better evidence than a check. If the breaker is closed and most of its latest calls succeeded, a first
+// failed check is only repeated, within a second. Further failures trip the breaker unless most calls since the
+// check before have succeeded, and MaxFailures in a row trip it in any case.
 func (h HealthCheck) Run(ctx context.Context, cb *circuitbreaker.CircuitBreaker) error {
 	c, err := newChecker(h, cb)
 	if err != nil {
@@ -53,33 +63,55 @@ func (h HealthCheck) Run(ctx context.Context, cb *circuitbreaker.CircuitBreaker)
 	if gap := c.Interval + c.Timeout; c.Hold <= gap {
 		return fmt.Errorf("guard: Hold is %v: it must be more than Interval + Timeout, %v, or calls get through between checks", c.Hold, gap)
 	}
-	for ctx.Err() == nil {
-		_ = c.check(ctx) // the breaker and OnResult have heard
+	var calls traffic
+	for failures := 0; ctx.Err() == nil; {
+		err := c.check(ctx)
+		if ctx.Err() != nil {
+			break
+		}
+		if failures++; err == nil {
+			failures = 0
+		}
+		calls.observe(cb.Snapshot())
+		doubted := failures < c.MaxFailures && calls.succeeding && (failures == 1 || calls.fresh)
+		c.report(err, !doubted)
+
+		pause := c.Interval
+		if doubted && failures == 1 {
+			pause = min(pause, recheckPause)
+		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(c.Interval):
+		case <-time.After(pause):
 		}
 	}
 	return nil
 }
 
-// Once makes one check, for a program that is itself run on a schedule. It returns nil if the check passed, and an
-// error that matches [ErrUnhealthy] if it failed. Any other error is ctx's or names a field that is wrong, and the
-// breaker is untouched.
+// Once makes one check, for a program that is itself run on a schedule. It returns nil if the check passed. If it
+// failed, Once trips the breaker whatever real calls say, and returns an error that matches [ErrUnhealthy]. Any other
+// error is ctx's or names a field that is wrong, and the breaker is untouched.
 func (h HealthCheck) Once(ctx context.Context, cb *circuitbreaker.CircuitBreaker) error {
 	c, err := newChecker(h, cb)
 	if err != nil {
 		return err
 	}
-	return c.check(ctx)
+	if err = c.check(ctx); err != nil && ctx.Err() != nil {
+		return ctx.Err() // the checker was stopped, which says nothing about the upstream
+	}
+	c.report(err, true)
+	return err
 }
 
 func (h HealthCheck) validate() error {
-	var missing error
+	errs := []error{inRange("Interval", h.Interval), inRange("Timeout", h.Timeout), inRange("Hold", h.Hold)}
 	if h.Check == nil {
-		missing = errors.New("guard: Check is nil")
+		errs = append(errs, errors.New("guard: Check is nil"))
 	}
-	return errors.Join(missing, inRange("Interval", h.Interval), inRange("Timeout", h.Timeout), inRange("Hold", h.Hold))
+	if h.MaxFailures < 0 {
+		errs = append(errs, fmt.Errorf("guard: MaxFailures is %d: it must not be negative", h.MaxFailures))
+	}
+	return errors.Join(errs...)
 }
 
 func inRange(field string, d time.Duration) error {
@@ -106,6 +138,7 @@ func newChecker(h HealthCheck, target *circuitbreaker.CircuitBreaker) (*checker,
 	h.Interval = cmp.Or(h.Interval, defaultInterval)
 	h.Timeout = cmp.Or(h.Timeout, defaultTimeout)
 	h.Hold = cmp.Or(h.Hold, h.Interval+h.Timeout+min(h.Interval, holdMargin))
+	h.MaxFailures = cmp.Or(h.MaxFailures, defaultMaxFailures)
 	limits, err := circuitbreaker.New(circuitbreaker.Settings{
 		Name:          target.Name(),
 		Logger:        target.Settings().Logger,
@@ -116,29 +149,41 @@ func newChecker(h HealthCheck, target *circuitbreaker.CircuitBreaker) (*checker,
 	return &checker{HealthCheck: h, target: target, limits: limits}, err
 }
 
+// check returns nil, or an error that matches ErrUnhealthy.
 func (c *checker) check(ctx context.Context) error {
-	_, err := Go(ctx, c.limits, func(ctx context.Context) (struct{}, error) {
-		if err := c.Check(ctx); err != nil {
-			return struct{}{}, fmt.Errorf("%w: %w", ErrUnhealthy, err)
-		}
-		return struct{}{}, nil
-	}).Wait(ctx)
-
-	switch {
-	case err == nil:
-	case ctx.Err() != nil:
-		return ctx.Err() // the checker was stopped, which says nothing about the upstream
-	case errors.Is(err, ErrUnhealthy):
-	case errors.Is(err, circuitbreaker.ErrMaxConcurrent):
-		err = fmt.Errorf("%w: %d earlier checks have not returned", ErrUnhealthy, maxStuckChecks)
-	default:
-		err = fmt.Errorf("%w: %w", ErrUnhealthy, err)
+	// The check's error is the future's value, so that it cannot be taken for a refusal by c.limits.
+	failure, err := Go(ctx, c.limits, func(ctx context.Context) (error, error) { return c.Check(ctx), nil }).Wait(ctx)
+	if errors.Is(err, circuitbreaker.ErrRejected) {
+		err = fmt.Errorf("%d earlier checks have not returned", maxStuckChecks)
 	}
-	if err != nil {
+	if err = cmp.Or(err, failure); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnhealthy, err)
+	}
+	return nil
+}
+
+// report tells OnResult of a check's result, after tripping the breaker for a failure that is trusted.
+func (c *checker) report(err error, trusted bool) {
+	if err != nil && trusted {
 		c.target.Trip(c.Hold)
 	}
 	if c.OnResult != nil {
 		c.OnResult(err)
 	}
-	return err
+}
+
+// traffic is what a breaker's real calls say about its upstream, from one check to the next.
+type traffic struct {
+	totals     circuitbreaker.Counts // at the last check
+	fresh      bool                  // some calls have succeeded or failed since the check before
+	succeeding bool                  // the breaker is closed, and most calls succeeded when there last were any
+}
+
+func (t *traffic) observe(s circuitbreaker.Snapshot) {
+	successes, failures := s.Totals.Successes-t.totals.Successes, s.Totals.Failures-t.totals.Failures
+	t.totals, t.fresh = s.Totals, successes+failures > 0
+	if t.fresh {
+		t.succeeding = successes > failures
+	}
+	t.succeeding = t.succeeding && s.Generation.State == circuitbreaker.StateClosed
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -57,6 +58,104 @@ func TestNoCallIsSpentWhileTheCheckFails(t *testing.T) {
 				wantTotals(t, cb, circuitbreaker.Counts{})
 				_ = cb.Run(t.Context(), passing)
 				wantState(t, cb, circuitbreaker.StateClosed)
+			})
+		})
+	}
+}
+
+// callEvery makes a real call after each pause, until the test ends.
+func callEvery(t *testing.T, pause time.Duration, cb *circuitbreaker.CircuitBreaker, call func(context.Context) error) {
+	go func() {
+		for tick := time.Tick(pause); t.Context().Err() == nil; {
+			go cb.Run(t.Context(), call) //nolint:errcheck // the breaker counts it
+			select {
+			case <-tick:
+			case <-t.Context().Done():
+			}
+		}
+	}()
+	synctest.Wait()
+}
+
+func hanging(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestAFlakyCheckRefusesNothingWhileCallsSucceed(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for name, tt := range map[string]struct {
+		pause time.Duration // between real calls
+		fails func(check int) bool
+		how   func(context.Context) error
+	}{
+		"one in 24 times out":              {500 * time.Millisecond, func(n int) bool { return n%24 == 0 }, hanging},
+		"and calls are five minutes apart": {5 * time.Minute, func(n int) bool { return n%24 == 0 }, hanging},
+		"one in ten fails, at random":      {500 * time.Millisecond, func(int) bool { return random.IntN(10) == 0 }, failing},
+		"four in five fail":                {500 * time.Millisecond, func(n int) bool { return n%5 != 0 }, failing},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var checks, heard atomic.Int32
+				cb := circuitbreaker.MustNew(settings{})
+				callEvery(t, tt.pause, cb, passing)
+				start(t, guard.HealthCheck{
+					Check: func(ctx context.Context) error {
+						if tt.fails(int(checks.Add(1))) {
+							return tt.how(ctx)
+						}
+						return nil
+					},
+					OnResult: func(err error) {
+						if err != nil {
+							heard.Add(1)
+						}
+					},
+				}, cb)
+				time.Sleep(time.Hour)
+				if s := cb.Snapshot(); s.Trips != 0 || s.Totals.Rejected != 0 || heard.Load() < 25 {
+					t.Errorf("after %d failed checks: %+v", heard.Load(), s)
+				}
+			})
+		})
+	}
+}
+
+func TestHowSoonFailingChecksTrip(t *testing.T) {
+	const often = 130 * time.Millisecond
+	for name, tt := range map[string]struct {
+		pause       time.Duration // between real calls; 0 for none
+		call, check func(context.Context) error
+		maxFailures int
+		want        time.Duration // after the start of the first check that fails
+	}{
+		"never called":            {check: failing},
+		"idle since a success":    {pause: time.Hour, call: passing, check: failing, want: time.Second},
+		"calls fail":              {pause: often, call: failing, check: failing},
+		"calls hang":              {pause: often, call: hanging, check: hanging, want: 5 * time.Second},
+		"calls succeed":           {pause: often, call: passing, check: failing, want: 16 * time.Second},
+		"calls succeed, no doubt": {pause: often, call: passing, check: failing, maxFailures: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				firstFailure := time.Now().Add(time.Minute)
+				later := func(fn func(context.Context) error) func(context.Context) error {
+					return func(ctx context.Context) error {
+						if time.Until(firstFailure) > 4*time.Second {
+							return nil
+						}
+						return fn(ctx)
+					}
+				}
+				cb := circuitbreaker.MustNew(settings{ReadyToTrip: func(circuitbreaker.Counts) bool { return false }})
+				if tt.pause > 0 {
+					callEvery(t, tt.pause, cb, later(tt.call))
+				}
+				start(t, guard.HealthCheck{Check: later(tt.check), MaxFailures: tt.maxFailures}, cb)
+				time.Sleep(10 * time.Minute)
+				if g := cb.Snapshot().Generation; g.Number != 2 || g.Start.Sub(firstFailure) != tt.want {
+					t.Errorf("generation %d began after %v, want %v", g.Number, g.Start.Sub(firstFailure), tt.want)
+				}
 			})
 		})
 	}
@@ -126,6 +225,7 @@ func TestOnce(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				cb := circuitbreaker.MustNew(settings{Logger: slog.New(slog.DiscardHandler)})
+				_ = cb.Run(t.Context(), passing)
 				var heard []error
 				err := guard.HealthCheck{Check: check, Hold: time.Second, OnResult: func(err error) { heard = append(heard, err) }}.Once(t.Context(), cb)
 				if fmt.Sprint(err) != want || len(heard) != 1 || !errors.Is(heard[0], err) {
@@ -167,6 +267,7 @@ func TestWrongFieldsAreNamed(t *testing.T) {
 		"breaker to hold open is nil":      guard.HealthCheck{Check: failing}.Once(t.Context(), nil),
 		"Interval is -1s":                  guard.HealthCheck{Check: failing, Interval: -time.Second}.Run(t.Context(), cb),
 		"Timeout is 100000h":               guard.HealthCheck{Check: failing, Timeout: 100_000 * time.Hour}.Once(t.Context(), cb),
+		"MaxFailures is -1":                guard.HealthCheck{Check: failing, MaxFailures: -1}.Run(t.Context(), cb),
 		"Hold is -1s":                      guard.HealthCheck{Check: failing, Hold: -time.Second}.Once(t.Context(), cb),
 		"Hold is 7s: it must be more than": guard.HealthCheck{Check: failing, Hold: 7 * time.Second}.Run(t.Context(), cb),
 	} {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -82,6 +83,66 @@ func TestLastGoodAgreesWithAPlainModel(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestASlowReadDoesNotUndoALaterAnswer(t *testing.T) {
+	const slowKey, none = -1, 0
+	revoked := guard.Final(errNotFound)
+	type reader = func(key, value int, err error)
+	others := func(read reader, n int) {
+		for key := range n {
+			read(key, 0, revoked)
+		}
+	}
+	for name, tt := range map[string]struct {
+		meanwhile func(reader)
+		want      int
+	}{
+		"nothing":                   {func(reader) {}, 1},
+		"revoked":                   {func(read reader) { read(slowKey, 0, revoked) }, none},
+		"newer value":               {func(read reader) { read(slowKey, 2, nil) }, 2},
+		"revoked and given again":   {func(read reader) { read(slowKey, 0, revoked); read(slowKey, 2, nil) }, 2},
+		"others revoked":            {func(read reader) { others(read, 1000) }, 1},
+		"revoked, then some others": {func(read reader) { read(slowKey, 0, revoked); others(read, 1500) }, none},
+		"revoked, then many others": {func(read reader) { read(slowKey, 0, revoked); others(read, 10_000) }, none},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cache := guard.LastGood[int, int](2, time.Hour)
+			call := func(key int, fn func() (int, error)) int {
+				v, _ := guard.Wrap(nil, func(context.Context, int) (int, error) { return fn() }, cache)(t.Context(), key)
+				return v
+			}
+			read := func(key, value int, err error) { call(key, func() (int, error) { return value, err }) }
+			cached := func() int { return call(slowKey, func() (int, error) { return none, errDown }) }
+
+			if got := call(slowKey, func() (int, error) { tt.meanwhile(read); return 1, nil }); got != 1 {
+				t.Errorf("the slow read's own caller got %d", got)
+			}
+			if got := cached(); got != tt.want {
+				t.Errorf("the cache has %d, want %d", got, tt.want)
+			}
+			if read(slowKey, 3, nil); cached() != 3 {
+				t.Error("a new read was not stored")
+			}
+		})
+	}
+}
+
+func TestRevokedKeysTakeBoundedMemory(t *testing.T) {
+	heap := func() int64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return int64(m.HeapAlloc)
+	}
+	get, before := scripted[[128]byte](t.Context(), 10, time.Hour), heap()
+	for i := range 50_000 {
+		_, _ = get([128]byte{byte(i), byte(i >> 8)}, 0, errNotFound)
+	}
+	if grown := heap() - before; grown > 2<<20 {
+		t.Errorf("50,000 keys of 128 bytes left %d bytes", grown)
+	}
+	runtime.KeepAlive(get)
 }
 
 func TestLastGoodKeepsNoFallbacksValue(t *testing.T) {

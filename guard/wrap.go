@@ -1,5 +1,6 @@
-// Package guard builds on a circuit breaker: [Wrap] guards a function and gives it fallbacks, [Go] starts a guarded
-// call in the background, and [HealthCheck] holds a breaker open while its upstream is known to be down.
+// Package guard builds on a circuit breaker: [Wrap] guards a function and gives it fallbacks, [Failover] picks among
+// upstreams, [Go] starts a guarded call in the background, and [HealthCheck] holds a breaker open while its upstream
+// is known to be down.
 package guard
 
 import (
@@ -49,7 +50,7 @@ type wrapper[K, V any] struct {
 	cb        *circuitbreaker.CircuitBreaker
 	fn        func(context.Context, K) (V, error)
 	fallbacks []Fallback[K, V]
-	memories  []memory[K, V]
+	caches    []cache[K, V]
 }
 
 func newWrapper[K, V any](cb *circuitbreaker.CircuitBreaker, fn func(context.Context, K) (V, error), fallbacks []Fallback[K, V]) *wrapper[K, V] {
@@ -61,87 +62,94 @@ func newWrapper[K, V any](cb *circuitbreaker.CircuitBreaker, fn func(context.Con
 	}
 	w := &wrapper[K, V]{cb: cb, fn: fn, fallbacks: slices.Clone(fallbacks)}
 	for _, f := range fallbacks {
-		if m, ok := f.(memory[K, V]); ok {
-			w.memories = append(w.memories, m)
+		switch f := f.(type) {
+		case cache[K, V]:
+			w.caches = append(w.caches, f)
+		case ifRefused[K, V]:
+			if cb == nil {
+				panic("guard: the breaker is nil, so the IfRefused fallback could never run")
+			}
 		}
 	}
 	return w
 }
 
 func (w *wrapper[K, V]) call(ctx context.Context, key K, r *Result[V]) error {
-	outcome, err := w.attempt(ctx, key, &r.Value)
+	began := make([]stamp, 0, 2) // on the stack, for the usual number of caches
+	for _, c := range w.caches {
+		began = append(began, c.now())
+	}
+	outcome, f := w.attempt(ctx, key, &r.Value)
 	switch {
-	case err == nil:
-		for _, m := range w.memories {
-			m.remember(key, r.Value)
+	case f.err == nil:
+		for i, c := range w.caches {
+			c.store(key, r.Value, began[i])
 		}
 	case outcome == circuitbreaker.Success:
 		// The upstream has said "not found" or "forbidden": an outage must not bring the old value back.
-		for _, m := range w.memories {
-			m.forget(key)
+		for _, c := range w.caches {
+			c.revoke(key)
 		}
-	case outcome == circuitbreaker.Failure || isRefusal(err):
-		return w.fallBack(ctx, key, err, r)
+	case outcome == circuitbreaker.Failure || matches(f.err, circuitbreaker.ErrRejected):
+		return w.fallBack(ctx, key, f, r)
 	}
-	return err
+	return f.err
 }
 
-// attempt makes the call. The outcome is that of its error, and means nothing if there is none.
-func (w *wrapper[K, V]) attempt(ctx context.Context, key K, value *V) (outcome circuitbreaker.Outcome, err error) {
+// attempt makes the call. The outcome is what its error means, which can differ from how the breaker counted the
+// call: a slow "not found" is a failure under SlowCall, and is still the upstream's answer.
+func (w *wrapper[K, V]) attempt(ctx context.Context, key K, value *V) (circuitbreaker.Outcome, failure) {
+	var err error
 	if w.cb == nil {
-		if *value, err = w.fn(ctx, key); blame(err) == nil {
-			return circuitbreaker.Success, err
-		}
-		return circuitbreaker.Failure, err
+		*value, err = w.fn(ctx, key)
+		outcome, _ := circuitbreaker.OutcomeOf(err)
+		return outcome, failure{err: err}
 	}
 	permit, err := w.cb.Allow(ctx)
 	if err != nil {
-		return circuitbreaker.Failure, err
+		return circuitbreaker.Failure, failure{err: err, unsent: ctx.Err() == nil}
 	}
-	returned := false
+	settled := false
 	defer func() {
-		if !returned {
+		if !settled {
 			permit.Fail(nil)
 		}
 	}()
 	*value, err = w.fn(permit.Context(), key)
-	returned = true
-	if blame(err) == nil {
+	outcome := settle(w.cb, permit, err)
+	settled = true
+	return outcome, failure{err: err}
+}
+
+// settle reports err to the breaker, asking Classify at most once, and returns what err means.
+func settle(cb *circuitbreaker.CircuitBreaker, permit *circuitbreaker.Permit, err error) circuitbreaker.Outcome {
+	if err == nil {
 		permit.Done(nil)
-		return circuitbreaker.Success, err
+		return circuitbreaker.Success
 	}
-	inTime := permit.Context().Err() == nil
-	if outcome = permit.Done(err); outcome == circuitbreaker.Failure && inTime && len(w.fallbacks) > 0 {
-		outcome = despiteSlowness(w.cb, err)
+	if outcome, says := circuitbreaker.OutcomeOf(err); says {
+		permit.Done(err)
+		return outcome
 	}
-	return outcome, err
+	// Only SlowCall makes the breaker's count differ from the meaning. The error of a call that was cut short is no answer.
+	if cb.Settings().SlowCall == 0 || permit.Context().Err() != nil {
+		return permit.Done(err)
+	}
+	outcome := permit.Classify(err)
+	permit.Done(circuitbreaker.Mark(err, outcome))
+	return outcome
 }
 
-// despiteSlowness classifies an error that the breaker counted as a failure. SlowCall does that without asking
-// Classify, but a slow "not found" is still the upstream's answer.
-func despiteSlowness(cb *circuitbreaker.CircuitBreaker, err error) circuitbreaker.Outcome {
-	defer func() { _ = recover() }() // a Classify that panics means failure, as it does to the breaker
-	if s := cb.Settings(); s.SlowCall > 0 && s.Classify != nil && !isRefusal(err) {
-		return s.Classify(err)
-	}
-	return circuitbreaker.Failure
-}
-
-func (w *wrapper[K, V]) fallBack(ctx context.Context, key K, cause error, r *Result[V]) error {
-	for _, f := range w.fallbacks {
+func (w *wrapper[K, V]) fallBack(ctx context.Context, key K, f failure, r *Result[V]) error {
+	for _, fallback := range w.fallbacks {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			break
 		}
-		served, err := f.serve(ctx, key, cause)
-		if err == nil {
+		var served Result[V]
+		if served, f = fallback.serve(ctx, key, f); f.err == nil {
 			*r = served
-			return nil
+			break
 		}
-		cause = err
 	}
-	return cause
-}
-
-func isRefusal(err error) bool {
-	return errors.Is(err, circuitbreaker.ErrOpenState) || errors.Is(err, circuitbreaker.ErrMaxConcurrent)
+	return f.err
 }

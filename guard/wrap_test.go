@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -81,6 +82,9 @@ func TestWhenAFallbackRuns(t *testing.T) {
 		"deadline passes":            {ctx: deadline(time.Second), fn: hangs, runs: 1},
 		"deadline passed beforehand": {ctx: deadline(0), fn: hangs, runs: 1},
 		"final":                      {fn: returns("", fmt.Errorf("get: %w", guard.Final(errNotFound))), wantErr: errNotFound},
+		"final after the deadline":   {ctx: deadline(time.Second), fn: after(time.Minute, returns("", guard.Final(errNotFound))), wantErr: errNotFound},
+		"final and a failure":        {fn: returns("", errors.Join(guard.Final(errNotFound), errDown)), runs: 1},
+		"marked as ignored":          {fn: returns("", circuitbreaker.Mark(errInvalid, circuitbreaker.Ignored)), wantErr: errInvalid},
 		"cancelled":                  {ctx: cancelAfter(time.Second), fn: after(2*time.Second, returns("", errDown)), wantErr: errDown},
 
 		"refused":                  {s: &settings{}, open: true, fn: returns("fresh", nil), runs: 1},
@@ -143,22 +147,120 @@ func TestFallbacksRunOnceInOrder(t *testing.T) {
 	}
 }
 
-func TestFallbackGetsASecondAfterTheDeadline(t *testing.T) {
+// lateTimer is a context whose deadline has passed and whose timer has yet to fire.
+type lateTimer struct{ context.Context }
+
+func (lateTimer) Deadline() (time.Time, bool) { return time.Now().Add(-time.Millisecond), true }
+
+func TestNothingIsSentAfterTheCallersDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		type name struct{}
-		ctx, cancel := context.WithTimeout(context.WithValue(t.Context(), name{}, "value"), time.Minute)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		report := guard.Func(func(ctx context.Context, key string, _ error) (string, error) {
-			deadline, _ := ctx.Deadline()
-			return fmt.Sprintf("%v %v %v %v", key, ctx.Value(name{}), ctx.Err(), time.Until(deadline)), nil
+		var got context.Context
+		charge := guard.Func(func(ctx context.Context, _ string, _ error) (string, error) {
+			got = ctx
+			return "charged", ctx.Err()
 		})
-		if got, _ := guard.Wrap(nil, returns("", errDown), report)(ctx, "key"); got != "key value <nil> 1m0s" {
-			t.Errorf("before the deadline: %s", got)
+		cb := circuitbreaker.MustNew(settings{CallTimeout: time.Second})
+		if v, err := guard.Wrap(cb, hangs, charge)(ctx, ""); v != "charged" || err != nil || got != ctx {
+			t.Errorf("after CallTimeout, within the caller's deadline: %q, %v", v, err)
 		}
-		if got, _ := guard.Wrap(nil, hangs, report)(ctx, "key"); got != "key value <nil> 1s" {
-			t.Errorf("after it: %s", got)
+		if _, err := guard.Wrap(nil, hangs, charge)(ctx, ""); !errors.Is(err, context.DeadlineExceeded) || got != ctx {
+			t.Errorf("after the deadline: %v", err)
+		}
+		if _, err := guard.Wrap(nil, returns("", errDown), charge)(lateTimer{t.Context()}, ""); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("before the deadline's timer: %v", err)
+		}
+
+		cache := guard.LastGood[string, string](1, time.Hour)
+		_, _ = guard.Wrap(nil, returns("cached", nil), cache)(t.Context(), "")
+		for want, fallback := range map[string]guard.Fallback[string, string]{"cached": cache, "spare": guard.Default[string]("spare")} {
+			if v, err := guard.Wrap(cb, hangs, charge, fallback)(ctx, ""); v != want || err != nil {
+				t.Errorf("got %q, %v, want %q", v, err, want)
+			}
 		}
 	})
+}
+
+func TestIfRefusedRunsOnlyIfNothingWasSent(t *testing.T) {
+	open := circuitbreaker.MustNew(settings{})
+	open.ForceOpen()
+	refusal := open.Run(t.Context(), passing)
+	runs := 0
+	second := guard.IfRefused(func(context.Context, string, error) (string, error) { runs++; return "second", nil })
+
+	for name, fn := range map[string]lookup{
+		"a failure":                    returns("", errDown),
+		"a timeout":                    hangs,
+		"an inner refusal":             returns("", refusal),
+		"a failure and then a refusal": returns("", errors.Join(errDown, refusal)),
+	} {
+		cb := circuitbreaker.MustNew(settings{CallTimeout: time.Millisecond})
+		if v, err := guard.Wrap(cb, fn, second, guard.Default[string]("later"))(t.Context(), ""); v != "later" || runs != 0 {
+			t.Errorf("after %s: %q, %v", name, v, err)
+		}
+	}
+	for _, err := range []error{errDown, refusal} {
+		fails := func(context.Context, string, error) (string, error) { return "", err }
+		for _, earlier := range []guard.Fallback[string, string]{guard.IfRefused(fails), guard.Func(fails)} {
+			if _, got := guard.Wrap(open, hangs, earlier, second)(t.Context(), ""); !errors.Is(got, err) || runs != 0 {
+				t.Errorf("after a fallback that returned %v: %v", err, got)
+			}
+		}
+	}
+	late, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	if _, err := guard.Wrap(open, hangs, second)(late, ""); !errors.Is(err, context.DeadlineExceeded) || runs != 0 {
+		t.Errorf("after the deadline: %v", err)
+	}
+
+	r, err := guard.WrapResult(open, hangs, guard.LastGood[string, string](1, time.Hour), second)(t.Context(), "")
+	if r.Value != "second" || !errors.Is(r.Cause, circuitbreaker.ErrRejected) || err != nil || runs != 1 {
+		t.Errorf("after a refusal and an empty cache: %+v, %v", r, err)
+	}
+}
+
+func TestClassifyIsAskedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, took := range []time.Duration{0, time.Minute} {
+			for _, err := range []error{errDown, errNotFound, errInvalid} {
+				asked := 0
+				cb := circuitbreaker.MustNew(settings{SlowCall: time.Second, Classify: func(got error) circuitbreaker.Outcome {
+					asked++
+					return classify(got)
+				}})
+				_, _ = guard.Wrap(cb, after(took, returns("", err)), guard.Default[string]("spare"))(t.Context(), "")
+				if failed := cb.Counts().Failures == 1; asked != 1 || failed != (took > 0 || errors.Is(err, errDown)) {
+					t.Errorf("%v after %v: asked %d times, and counted %+v", err, took, asked, cb.Counts())
+				}
+			}
+		}
+	})
+}
+
+func TestATypedNilErrorIsAFailure(t *testing.T) {
+	var typedNil error = (*fs.PathError)(nil)
+	for _, err := range []error{typedNil, fmt.Errorf("read: %w", typedNil), errors.Join(errDown, typedNil)} {
+		ctx, cb, runs := t.Context(), circuitbreaker.MustNew(settings{MaxConcurrent: 1}), 0
+		for _, cb := range []*circuitbreaker.CircuitBreaker{cb, nil} {
+			get := guard.Wrap(cb, returns("", err), counted(&runs, "", err), counted(&runs, "", typedNil), guard.Default[string]("spare"))
+			if v, got := get(ctx, ""); v != "spare" {
+				t.Errorf("Wrap: %q, %v", v, got)
+			}
+			if _, got := guard.Go(ctx, cb, func(context.Context) (int, error) { return 0, err }).Wait(ctx); got != err { //nolint:errorlint // errors.Is would panic
+				t.Errorf("Go: %v", got)
+			}
+		}
+		wantTotals(t, cb, circuitbreaker.Counts{Requests: 2, Failures: 2})
+
+		if _, got := guard.Wrap(cb, returns("", circuitbreaker.Mark(err, circuitbreaker.Ignored)), counted(&runs, "", nil))(ctx, ""); got == nil || runs != 4 {
+			t.Errorf("marked as ignored: %d fallbacks", runs)
+		}
+		if got := (guard.HealthCheck{Check: func(context.Context) error { return err }}).Once(ctx, cb); !errors.Is(got, guard.ErrUnhealthy) {
+			t.Errorf("Once: %v", got)
+		}
+		wantState(t, cb, circuitbreaker.StateOpen)
+	}
 }
 
 func TestCancellationsCountedAsFailuresGetNoFallback(t *testing.T) {
@@ -182,7 +284,9 @@ func TestFinalIsASuccess(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	_, _ = guard.Go(t.Context(), cb, func(context.Context) (int, error) { return 0, guard.Final(errNotFound) }).Wait(t.Context())
-	wantTotals(t, cb, circuitbreaker.Counts{Requests: 2, Successes: 2})
+	_ = cb.Run(t.Context(), func(context.Context) error { return fmt.Errorf("get: %w", guard.Final(errNotFound)) })
+	_, _ = circuitbreaker.Do(t.Context(), cb, func(context.Context) (int, error) { return 0, guard.Final(errNotFound) })
+	wantTotals(t, cb, circuitbreaker.Counts{Requests: 4, Successes: 4})
 	if err := guard.Final(nil); err != nil {
 		t.Errorf("Final(nil) is %v", err)
 	}
@@ -206,8 +310,11 @@ func TestMistakesShowAtOnce(t *testing.T) {
 		"the function or":          func() { guard.Wrap[string, string](cb, nil) },
 		"a fallback is nil":        func() { guard.Wrap(cb, hangs, nil) },
 		"fallback function is nil": func() { guard.Func[string, string](nil) },
-		"maxKeys is 0":             func() { guard.LastGood[string, string](0, time.Hour) },
-		"maxAge is -1s":            func() { guard.LastGood[string, string](1, -time.Second) },
+		"could never run": func() {
+			guard.Wrap(nil, hangs, guard.IfRefused(func(context.Context, string, error) (string, error) { return "", nil }))
+		},
+		"maxKeys is 0":  func() { guard.LastGood[string, string](0, time.Hour) },
+		"maxAge is -1s": func() { guard.LastGood[string, string](1, -time.Second) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			defer func() {

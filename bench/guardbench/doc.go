@@ -1,2 +1,2 @@
-// Package guardbench times the decorator, the fallbacks and futures.
+// Package guardbench times packages guard and registry.
 package guardbench

@@ -2,6 +2,7 @@ package guardbench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -57,6 +58,14 @@ func BenchmarkLastGood(b *testing.B) {
 		get := guard.Wrap(cb, echo, guard.LastGood[int, int](keys, time.Hour))
 		b.Run(fmt.Sprint("stores/", keys), func(b *testing.B) { cycle(b, keys, get) })
 		b.Run(fmt.Sprint("evicts/", keys), func(b *testing.B) { cycle(b, 2*keys, get) })
+		b.Run(fmt.Sprint("revokes/", keys), func(b *testing.B) {
+			notFound := guard.Final(errors.New("not found"))
+			get := guard.Wrap(cb, func(context.Context, int) (int, error) { return 0, notFound }, guard.LastGood[int, int](keys, time.Hour))
+			cycle(b, 2*keys, func(ctx context.Context, key int) (int, error) {
+				value, _ := get(ctx, key)
+				return value, nil
+			})
+		})
 		b.Run(fmt.Sprint("parallel/", keys), func(b *testing.B) {
 			ctx := b.Context()
 			b.RunParallel(func(pb *testing.PB) {
@@ -89,4 +98,55 @@ func BenchmarkFuture(b *testing.B) {
 			return executor.WithContext(ctx).GetAsync(func() (int, error) { return echo(ctx, key) }).Get()
 		})
 	})
+}
+
+func BenchmarkIfRefused(b *testing.B) {
+	cb := breaker()
+	cb.Trip(time.Hour)
+	cycle(b, 1, guard.Wrap(cb, echo, guard.IfRefused(func(ctx context.Context, key int, _ error) (int, error) {
+		return echo(ctx, key)
+	})))
+}
+
+// BenchmarkFailover has every key but the last refuse. failsafe-go has no such call, so its users write the loop.
+func BenchmarkFailover(b *testing.B) {
+	for _, n := range []int{3, 30} {
+		keys := names(n)
+		ours, err := circuitbreaker.NewGroup(circuitbreaker.Settings{}, 0)
+		if err != nil {
+			b.Fatal(err)
+		}
+		var theirs []failsafe.Executor[int]
+		for i, key := range keys {
+			cb := fsbreaker.NewBuilder[int]().WithDelay(time.Hour).Build()
+			if theirs = append(theirs, failsafe.With(cb)); i < n-1 {
+				ours.Get(key).Trip(time.Hour)
+				cb.Open()
+			}
+		}
+		b.Run(fmt.Sprint(n, "/guard"), func(b *testing.B) {
+			cycle(b, 1, func(ctx context.Context, key int) (int, error) {
+				return guard.Failover(ctx, ours, keys, func(ctx context.Context, _ string) (int, error) { return echo(ctx, key) })
+			})
+		})
+		b.Run(fmt.Sprint(n, "/failsafe"), func(b *testing.B) {
+			cycle(b, 1, func(ctx context.Context, key int) (value int, err error) {
+				for _, executor := range theirs {
+					value, err = executor.WithContext(ctx).Get(func() (int, error) { return echo(ctx, key) })
+					if !errors.Is(err, fsbreaker.ErrOpen) {
+						break
+					}
+				}
+				return value, err
+			})
+		})
+	}
+}
+
+func names(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint("upstream-", i)
+	}
+	return names
 }
