@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -14,10 +14,10 @@ import (
 
 // A Future is the result of a call that [Go] started. Any number of goroutines may wait for it, or none.
 type Future[T any] struct {
-	done  chan struct{}
-	once  sync.Once
-	value T
-	err   error
+	done     chan struct{}
+	resolved atomic.Bool
+	value    T
+	err      error
 }
 
 // Go asks cb at once and, if it admits the call, runs fn on a new goroutine. A refusal starts no goroutine, and its
@@ -56,16 +56,17 @@ func (f *Future[T]) Done() <-chan struct{} { return f.done }
 // Wait returns the call's result, or ctx's error if ctx ends before there is one. That gives up only this wait:
 // the call runs under the context that was given to [Go].
 func (f *Future[T]) Wait(ctx context.Context) (value T, err error) {
-	select {
-	case <-f.done:
-	case <-ctx.Done():
+	if ended := ctx.Done(); ended != nil { // a select costs a quarter of a whole future
+		select {
+		case <-f.done:
+		case <-ended:
+			if !f.resolved.Load() {
+				return value, ctx.Err()
+			}
+		}
 	}
-	select {
-	case <-f.done:
-		return f.value, f.err
-	default:
-		return value, ctx.Err()
-	}
+	<-f.done
+	return f.value, f.err
 }
 
 func (f *Future[T]) run(ctx context.Context, j job, fn func(context.Context) (T, error)) {
@@ -91,10 +92,10 @@ func (f *Future[T]) run(ctx context.Context, j job, fn func(context.Context) (T,
 }
 
 func (f *Future[T]) resolve(value T, err error) {
-	f.once.Do(func() {
+	if !f.resolved.Swap(true) {
 		f.value, f.err = value, err
 		close(f.done)
-	})
+	}
 }
 
 func (f *Future[T]) fail(err error) {

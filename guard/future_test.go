@@ -33,6 +33,9 @@ func TestWaitCanBeGivenUpAndRepeated(t *testing.T) {
 		if _, err := f.Wait(ctx); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
 		}
+		if v, err := f.Wait(context.Background()); v != 7 || err != nil {
+			t.Errorf("with a context that never ends: %v, %v", v, err)
+		}
 		<-f.Done()
 		wantTotals(t, cb, circuitbreaker.Counts{Requests: 1, Successes: 1})
 		for range 20 {

@@ -161,6 +161,17 @@ func TestHowSoonFailingChecksTrip(t *testing.T) {
 	}
 }
 
+func TestOneFailedCheckHoldsABreakerThatIsNotClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cb := circuitbreaker.MustNew(settings{})
+		_ = cb.Run(t.Context(), passing)
+		cb.Trip(time.Millisecond)
+		start(t, guard.HealthCheck{Check: failing}, cb)()
+		time.Sleep(7 * time.Second)
+		wantState(t, cb, circuitbreaker.StateOpen)
+	})
+}
+
 func TestChecksLeaveOtherReasonsAlone(t *testing.T) {
 	for name, tt := range map[string]struct {
 		prepare func(*circuitbreaker.CircuitBreaker)

@@ -92,6 +92,13 @@ func BenchmarkFuture(b *testing.B) {
 			return guard.Go(ctx, cb, func(ctx context.Context) (int, error) { return echo(ctx, key) }).Wait(ctx)
 		})
 	})
+	// failsafe-go's Get cannot be given up, and neither can this wait.
+	b.Run("guard-uninterrupted", func(b *testing.B) {
+		cb := breaker()
+		cycle(b, 1, func(ctx context.Context, key int) (int, error) {
+			return guard.Go(ctx, cb, func(ctx context.Context) (int, error) { return echo(ctx, key) }).Wait(context.Background())
+		})
+	})
 	b.Run("failsafe", func(b *testing.B) {
 		executor := failsafe.With(fsbreaker.NewWithDefaults[int]())
 		cycle(b, 1, func(ctx context.Context, key int) (int, error) {
