@@ -17,7 +17,8 @@ import (
 const cronInterval = time.Minute
 
 type checkCommand struct {
-	target
+	Name name `arg:"" help:"The breaker's name, as list prints it."`
+	setFlags
 	probeFlags
 	Interval time.Duration `placeholder:"DURATION" help:"Keep checking, with this pause between checks. Without it, check once."`
 	Timeout  time.Duration `default:"2s" help:"How long a check may take."`
@@ -49,7 +50,7 @@ func (c checkCommand) Run(ctx context.Context, g *globals) error {
 			return probe(ctx)
 		},
 	}
-	r := relay{name: c.Name, local: circuitbreaker.MustNew(circuitbreaker.Settings{})}
+	r := relay{name: c.Name.text, local: circuitbreaker.MustNew(circuitbreaker.Settings{})}
 	start := guard.HealthCheck.Run
 	if c.Interval == 0 {
 		start = guard.HealthCheck.Once
@@ -61,8 +62,19 @@ func (c checkCommand) Run(ctx context.Context, g *globals) error {
 	if err := start(health, done, r.local); err != nil && !errors.Is(err, context.Canceled) {
 		return usageError{err}
 	}
-	if r.store, _, err = c.apply(ctx, g, (*fleet.Admin).Get); err != nil && !errors.Is(err, fleet.ErrDamaged) {
+	if c.Name.isPattern() {
+		return errOneName
+	}
+	if r.store, err = c.open(ctx, g); err != nil {
 		return err
+	}
+	if err := r.store.verify(ctx, c.Name, c.Create); err != nil {
+		return err
+	}
+	if c.Create {
+		if _, err := r.store.do(ctx, (*fleet.Admin).Create, r.name); err != nil {
+			return err
+		}
 	}
 
 	if c.Interval == 0 {
@@ -71,10 +83,10 @@ func (c checkCommand) Run(ctx context.Context, g *globals) error {
 	return r.repeat(ctx, g, health)
 }
 
-// A relay copies to the store the trips that a health check gives a local breaker. That breaker is not shared: it
-// makes no calls, so it must have no say in who probes.
+// A relay stores, as commands, the trips that a health check gives a local breaker. That breaker is not shared,
+// because its trips would then only advise the other processes.
 type relay struct {
-	name  name
+	name  string
 	local *circuitbreaker.CircuitBreaker
 	store *store
 }
@@ -119,7 +131,7 @@ func (r relay) publish(ctx context.Context, failure error) (checkResult, error) 
 		status, err = r.store.do(ctx, (*fleet.Admin).Get, r.name)
 	}
 	if err != nil {
-		status = fleet.Status{Name: string(r.name), Err: err}
+		status = fleet.Status{Name: r.name, Err: err}
 	}
 	result.Breaker = reportOf(status)
 	return result, err

@@ -42,7 +42,7 @@ func (u *upstream) awaitChecks(t *testing.T, n int32) {
 }
 
 func TestCheckOnce(t *testing.T) {
-	onBothStores(t, func(t *testing.T, s site) {
+	onEveryStore(t, func(t *testing.T, s site) {
 		cb, up := s.share("api"), newUpstream(t)
 		tcp, url := "--tcp= "+up.Listener.Addr().String(), "--url="+up.URL
 		s.expect(0, "api is closed: health check passed", "check", "api", patient, tcp)
@@ -72,7 +72,7 @@ func TestCheckOnce(t *testing.T) {
 }
 
 func TestCheckOnAnInterval(t *testing.T) {
-	onBothStores(t, func(t *testing.T, s site) {
+	onEveryStore(t, func(t *testing.T, s site) {
 		cb, up := s.share("api"), newUpstream(t)
 		d := s.start("check", "api", "--url", up.URL, "--interval=20ms")
 		d.await("api is closed: health check passed")

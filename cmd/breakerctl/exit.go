@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/guard"
@@ -11,14 +12,25 @@ import (
 
 // Scripts rely on these.
 const (
-	exitOK          = 0
-	exitUnhealthy   = 1
-	exitUsage       = 2
-	exitUnknown     = 3
-	exitStore       = 4
-	exitForced      = 5
+	exitOK        = 0
+	exitUnhealthy = 1
+	exitUsage     = 2
+	exitUnknown   = 3
+	exitStore     = 4
+	exitForced    = 5
+	exitSkipped   = 75 // EX_TEMPFAIL of sysexits.h
+
+	// These are as in a shell.
+	exitCannotRun   = 126
+	exitNotFound    = 127
+	exitSignalBase  = 128
 	exitInterrupted = 130
 )
+
+// A silentExit is an exit code that needs no complaint.
+type silentExit int
+
+func (e silentExit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
 var errInterrupted = errors.New("interrupted")
 
@@ -28,6 +40,12 @@ type usageError struct{ error }
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func exitCode(err error) int {
+	if code, ok := errors.AsType[silentExit](err); ok {
+		return int(code)
+	}
+	if e, ok := errors.AsType[startError](err); ok {
+		return e.code
+	}
 	switch {
 	case err == nil:
 		return exitOK
@@ -47,3 +65,9 @@ func exitCode(err error) int {
 
 // complain is the only writer to standard error.
 func complain(err error) { fmt.Fprintln(os.Stderr, "breakerctl:", message(err)) }
+
+// complainOnce returns a function that reports only the first fault of a command that goes on despite them.
+func complainOnce() func(error) {
+	var once sync.Once
+	return func(err error) { once.Do(func() { complain(err) }) }
+}

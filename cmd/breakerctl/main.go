@@ -1,5 +1,6 @@
-// Breakerctl shows and sets the circuit breakers that a fleet shares through Redis or a folder, and holds one open
-// while a health check fails. Run "breakerctl --help", or see docs/breakerctl.md.
+// Breakerctl shows and sets the circuit breakers that a fleet shares through Redis, PostgreSQL or a folder. It also
+// guards a job with one, and holds one open while a health check fails. Run "breakerctl --help", or see
+// docs/breakerctl.md.
 package main
 
 import (
@@ -10,11 +11,13 @@ import (
 	"os/signal"
 	"reflect"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
+	"github.com/circuitbreaker/circuitbreaker/fleet/sqlstore"
 )
 
 const description = `Show and set the circuit breakers that a fleet shares. The store is one of:
@@ -23,8 +26,9 @@ const description = `Show and set the circuit breakers that a fleet shares. The 
     redis://user:password@host:6379/0                   one server; rediss for TLS
     redis+sentinel://host:26379?master_name=main        Sentinel
     redis+cluster://host:6379?addr=host2:6379           Cluster
+    postgres://user:password@host:5432/database         PostgreSQL
 
-Exit codes: 0 done, 1 the check failed, 2 wrong usage, 3 unknown name, 4 the store failed, 5 the breaker is forced.`
+Exit codes: 0 done, 1 the check failed, 2 wrong usage, 3 unknown name, 4 the store failed, 5 the breaker is forced, 75 the job was skipped.`
 
 type commandLine struct {
 	globals
@@ -32,11 +36,12 @@ type commandLine struct {
 	List        listCommand        `cmd:"" help:"List every breaker."`
 	Show        showCommand        `cmd:"" help:"Show all that is stored about a breaker."`
 	Watch       watchCommand       `cmd:"" help:"Print breakers, and then each change, until interrupted."`
-	Trip        tripCommand        `cmd:"" help:"Open a breaker for a time, after which it recovers as usual."`
+	Trip        tripCommand        `cmd:"" help:"Open breakers for a time, after which they recover as usual."`
 	ForceOpen   forceOpenCommand   `cmd:"" help:"Refuse every call, until reset."`
-	ForceClosed forceClosedCommand `cmd:"" help:"Keep a breaker from tripping, until reset."`
-	Reset       resetCommand       `cmd:"" help:"Close a breaker, lift any force and forget its failures."`
+	ForceClosed forceClosedCommand `cmd:"" help:"Keep breakers from tripping, until reset."`
+	Reset       resetCommand       `cmd:"" help:"Close breakers, lift any force and forget their failures."`
 	Check       checkCommand       `cmd:"" help:"Test a TCP address, a URL or a command, and hold a breaker open if it fails."`
+	Run         runCommand         `cmd:"" help:"Run a program unless a breaker is open, and count its result."`
 }
 
 type globals struct {
@@ -53,7 +58,7 @@ func main() {
 	if errors.Is(err, context.Canceled) {
 		err = errInterrupted
 	}
-	if err != nil {
+	if err != nil && !errors.As(err, new(silentExit)) {
 		complain(err)
 	}
 	os.Exit(exitCode(err))
@@ -66,7 +71,9 @@ func run(ctx context.Context, args []string) error {
 	var line commandLine
 	parser := kong.Must(&line,
 		kong.Name("breakerctl"), kong.Description(description), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
-		kong.Vars{"prefix": redisstore.DefaultPrefix}, kong.KindMapper(reflect.String, kong.MapperFunc(verbatim)),
+		kong.Vars{"prefix": redisstore.DefaultPrefix, "table": sqlstore.DefaultTable},
+		kong.KindMapper(reflect.String, kong.MapperFunc(verbatim)),
+		kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(decodeDuration)),
 		kong.BindFor(ctx), kong.Bind(&line.globals))
 	command, err := parser.Parse(args)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -22,6 +23,8 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/filestore"
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
+	"github.com/circuitbreaker/circuitbreaker/fleet/sqlstore"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/pgtest"
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
@@ -77,9 +80,20 @@ func clientSite(t testing.TB, where string, client redis.UniversalClient, prefix
 	return site{t, where, redisstore.New(client, redisstore.Options{Prefix: prefix})}
 }
 
-var sites = map[string]func(testing.TB) site{"folder": folderSite, "redis": redisSite}
+func postgresSite(t testing.TB) site {
+	server := pgtest.Start(t)
+	db, err := sql.Open("pgx", server.URL)
+	must(t, err)
+	t.Cleanup(func() { db.Close() })
+	store := sqlstore.New(db, sqlstore.Options{})
+	_, err = store.List(t.Context()) // which makes the table
+	must(t, err)
+	return site{t, server.URL, store}
+}
 
-func onBothStores(t *testing.T, test func(*testing.T, site)) {
+var sites = map[string]func(testing.TB) site{"folder": folderSite, "redis": redisSite, "postgres": postgresSite}
+
+func onEveryStore(t *testing.T, test func(*testing.T, site)) {
 	t.Parallel()
 	for kind, open := range sites {
 		t.Run(kind, func(t *testing.T) {
@@ -107,7 +121,7 @@ func (s site) command(args ...string) *exec.Cmd {
 	for _, arg := range args {
 		cmd.Args = append(cmd.Args, fill(arg))
 	}
-	cmd.Env = append(os.Environ(), "BREAKERCTL_STORE="+fill(s.where), "BREAKERCTL_PREFIX=", "NO_PROXY=*")
+	cmd.Env = append(os.Environ(), "BREAKERCTL_STORE="+fill(s.where), "BREAKERCTL_PREFIX=", "BREAKERCTL_TABLE=", "PGHOST=", "PGSERVICE=", "NO_PROXY=*")
 	return cmd
 }
 
@@ -152,7 +166,11 @@ type daemon struct {
 
 func (s site) start(args ...string) daemon {
 	s.t.Helper()
-	cmd := s.command(args...)
+	return s.launch(s.command(args...))
+}
+
+func (s site) launch(cmd *exec.Cmd) daemon {
+	s.t.Helper()
 	out, err := cmd.StdoutPipe()
 	must(s.t, err)
 	cmd.Stderr = cmd.Stdout
@@ -227,24 +245,33 @@ func TestUsage(t *testing.T) {
 	s.expect(0, "force-closed")
 	s.expect(0, "--interval", "check", "--help")
 	for want, args := range map[string][]string{
-		`did you mean "list"`:      {"lst"},
-		"<duration>":               {"trip", "db"},
-		"missing unit":             {"trip", "db", "30"},
-		"must be positive":         {"trip", "db", "0s", "--create"},
-		"this one has 0":           {"reset", " ", "--create"},
-		"this one has 4097":        {"reset", strings.Repeat("n", 4097), "--create"},
-		"Go string literal":        {"show", `"db`},
-		"no store":                 {"list", "--store="},
-		"--store-timeout is 0s":    {"list", "--store-timeout=0s"},
-		"a prefix is for Redis":    {"list", "--prefix=p"},
-		"exactly one of":           {"check", "db", "--create"},
-		"one of --tcp, --url":      {"check", "db", "--create", "--tcp=DECOY", "--url=http://DECOY"},
-		"HOST:PORT":                {"check", "db", "--create", "--tcp=127.0.0.1"},
-		"from 1 to 65535":          {"check", "db", "--create", "--url=http://127.0.0.1:99999"},
-		"http:// or https://":      {"check", "db", "--create", "--url=ftp://DECOY"},
-		"not a program":            {"check", "db", "--create", "--", "no-such-program"},
-		"more than Interval + Tim": {"check", "db", "--create", "--tcp=DECOY", "--interval=5s", "--hold=1s"},
-		"Timeout is -1s":           {"check", "db", "--create", "--tcp=DECOY", "--timeout=-1s"},
+		`did you mean "list"`:                 {"lst"},
+		"<duration>":                          {"trip", "db"},
+		"missing unit":                        {"trip", "db", "30"},
+		"must be positive":                    {"trip", "db", "0s", "--create"},
+		"this one has 0":                      {"reset", " ", "--create"},
+		"this one has 4097":                   {"reset", strings.Repeat("n", 4097), "--create"},
+		"Go string literal":                   {"show", `"db`},
+		"unknown unit: write a duration like": {"trip", "db", "5 fortnights", "--create"},
+		"as one argument":                     {"trip", "db", "1h", "30m", "--create"},
+		"up to 256 bytes":                     {"reset", "db", "--create", "--note", strings.Repeat("n", 257)},
+		"a table is for PostgreSQL":           {"list", "--table=t"},
+		"takes one breaker":                   {"check", "db/*", "--create", "--tcp=DECOY"},
+		"not a pattern":                       {"run", "db/*", "--", binary},
+		"needs a program":                     {"run", "db", "--"},
+		"--failures is 0":                     {"run", "db", "--failures=0", "--", binary},
+		"--open-for is 0s":                    {"run", "db", "--open-for=0", "--", binary},
+		"no store":                            {"list", "--store="},
+		"--store-timeout is 0s":               {"list", "--store-timeout=0s"},
+		"a prefix is for Redis":               {"list", "--prefix=p"},
+		"exactly one of":                      {"check", "db", "--create"},
+		"one of --tcp, --url":                 {"check", "db", "--create", "--tcp=DECOY", "--url=http://DECOY"},
+		"HOST:PORT":                           {"check", "db", "--create", "--tcp=127.0.0.1"},
+		"from 1 to 65535":                     {"check", "db", "--create", "--url=http://127.0.0.1:99999"},
+		"http:// or https://":                 {"check", "db", "--create", "--url=ftp://DECOY"},
+		"not a program":                       {"check", "db", "--create", "--", "no-such-program"},
+		"more than Interval + Tim":            {"check", "db", "--create", "--tcp=DECOY", "--interval=5s", "--hold=1s"},
+		"is negative":                         {"check", "db", "--create", "--tcp=DECOY", "--timeout=-1s"},
 	} {
 		s.expect(2, want, args...)
 	}

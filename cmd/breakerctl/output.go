@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
-	"github.com/circuitbreaker/circuitbreaker/internal/plaintext"
+	"github.com/circuitbreaker/circuitbreaker/fleet/plaintext"
 )
 
 // An output is printed as text, or as one line of JSON.
@@ -36,6 +36,7 @@ type report struct {
 	Manual      bool      `json:"manual"`
 	Since       time.Time `json:"since,omitzero"`
 	By          string    `json:"by,omitzero"`
+	Note        string    `json:"note,omitzero"`
 	RetryAt     time.Time `json:"retry_at,omitzero"`
 	LeftMS      int64     `json:"left_ms"`
 	Prober      string    `json:"prober,omitzero"`
@@ -46,9 +47,9 @@ type report struct {
 
 func reportOf(s fleet.Status) report {
 	r := report{
-		Name: name(s.Name).String(), State: s.State.String(), Forced: s.Forced, Manual: s.Manual,
+		Name: printable(s.Name), State: s.State.String(), Forced: s.Forced, Manual: s.Manual,
 		Since: s.Since.UTC(), By: plaintext.Text(s.By), RetryAt: s.RetryAt.UTC(), LeftMS: s.Left.Milliseconds(),
-		Prober: plaintext.Text(s.Prober), Failures: s.Failures, LastFailure: s.LastFailure.UTC(),
+		Note: plaintext.Text(s.Note), Prober: plaintext.Text(s.Prober), Failures: s.Failures, LastFailure: s.LastFailure.UTC(),
 	}
 	if errors.Is(s.Err, fleet.ErrUnknown) {
 		r.State = "gone"
@@ -86,7 +87,7 @@ func (r report) writeText(w io.Writer) {
 		by += " (manual)"
 	}
 	for _, field := range [][2]string{
-		{"name", r.Name}, {"state", r.label()}, {"since", stamp(r.Since)}, {"by", by},
+		{"name", r.Name}, {"state", r.label()}, {"since", stamp(r.Since)}, {"by", by}, {"note", r.Note},
 		{"retry at", stamp(r.RetryAt)}, {"left", r.left()}, {"prober", r.Prober},
 		{"failures", fmt.Sprint(r.Failures)}, {"last failure", stamp(r.LastFailure)},
 	} {
@@ -96,8 +97,8 @@ func (r report) writeText(w io.Writer) {
 	}
 }
 
-// The name comes last, so the columns have fixed widths: a watch can print row by row, and one long name does not
-// pad every other.
+// The name and its note come last, so the columns have fixed widths: a watch can print row by row, and one long
+// name does not pad every other.
 const (
 	rowFormat    = "%-13s  %-9s  %-8v  %-20s  %s"
 	changeFormat = "%-20s  %s\n"
@@ -106,7 +107,22 @@ const (
 var heading = fmt.Sprintf(rowFormat, "STATE", "LEFT", "FAILURES", "SINCE", "NAME")
 
 func (r report) row() string {
-	return fmt.Sprintf(rowFormat, r.label(), cmp.Or(r.left(), "-"), r.Failures, cmp.Or(stamp(r.Since), "-"), r.Name)
+	return fmt.Sprintf(rowFormat, r.label(), cmp.Or(r.left(), "-"), r.Failures, cmp.Or(stamp(r.Since), "-"), r.Name) + r.comment()
+}
+
+func (r report) comment() string {
+	if r.Note == "" {
+		return ""
+	}
+	return "  # " + r.Note
+}
+
+// summary says in a few words what state the breaker is in.
+func (r report) summary() string {
+	if left := r.left(); left != "" {
+		return fmt.Sprintf("%s is %s for %s", r.Name, r.label(), left)
+	}
+	return fmt.Sprintf("%s is %s", r.Name, r.label())
 }
 
 type table []report
@@ -133,9 +149,5 @@ type checkResult struct {
 }
 
 func (c checkResult) writeText(w io.Writer) {
-	state := c.Breaker.label()
-	if left := c.Breaker.left(); left != "" {
-		state += " for " + left
-	}
-	fmt.Fprintf(w, "%s  %s is %s: %s\n", stamp(c.Time), c.Breaker.Name, state, cmp.Or(c.Error, "health check passed"))
+	fmt.Fprintf(w, "%s  %s: %s\n", stamp(c.Time), c.Breaker.summary(), cmp.Or(c.Error, "health check passed"))
 }

@@ -96,15 +96,9 @@ func withoutURL(err error) error {
 
 // commandProbe discards the command's output, and shows none of its arguments: either may hold a password.
 func commandProbe(args []string) (probe, error) {
-	program := conceal(args[0])
-	if first, _, cut := strings.Cut(program, " "); cut {
-		program = first + " ..." // perhaps a whole command line
-	}
-	if variable, _, cut := strings.Cut(program, "="); cut {
-		program = variable + "=..."
-	}
+	program := programName(args[0])
 	if _, err := exec.LookPath(args[0]); err != nil {
-		return nil, fmt.Errorf("%s is not a program that can be run (no shell is used: give each argument apart)", program)
+		return nil, cannotStart(args[0], err)
 	}
 	return func(ctx context.Context) error {
 		cmd := exec.CommandContext(ctx, args[0], args[1:]...)

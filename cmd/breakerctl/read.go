@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,13 +13,14 @@ import (
 type listCommand struct{}
 
 func (listCommand) Run(ctx context.Context, g *globals) error {
-	s, err := g.open(false)
+	s, err := g.open(ctx, false)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	statuses, err := s.admin.List(ctx)
+	var unlisted error
+	statuses, err := fleet.NewAdmin(partial{s.records, func(err error) { unlisted = err }}).List(ctx)
 	if err != nil {
 		return err
 	}
@@ -30,9 +32,25 @@ func (listCommand) Run(ctx context.Context, g *globals) error {
 		}
 	}
 	if err := g.print(reports); err != nil || len(unreadable) == 0 {
-		return err
+		return cmp.Or(err, unlisted)
 	}
-	return fmt.Errorf("%d of %d records cannot be read; the first: %w", len(unreadable), len(statuses), unreadable[0])
+	return errors.Join(fmt.Errorf("%d of %d records cannot be read; the first: %w", len(unreadable), len(statuses), unreadable[0]), unlisted)
+}
+
+// A partial store lists the names that it can, and sets aside the error about the others. So one bad file in a folder
+// does not hide every breaker.
+type partial struct {
+	fleet.Store
+	setAside func(error)
+}
+
+func (p partial) List(ctx context.Context) ([]string, error) {
+	names, err := p.Store.List(ctx)
+	if err != nil && len(names) > 0 && ctx.Err() == nil {
+		p.setAside(err)
+		return names, nil
+	}
+	return names, err
 }
 
 type showCommand struct {
@@ -40,11 +58,11 @@ type showCommand struct {
 }
 
 func (c showCommand) Run(ctx context.Context, g *globals) error {
-	s, err := g.open(false)
+	s, err := g.open(ctx, false)
 	if err != nil {
 		return err
 	}
-	status, err := s.do(ctx, (*fleet.Admin).Get, c.Name)
+	status, err := s.get(ctx, c.Name)
 	if err != nil {
 		return err
 	}
@@ -56,23 +74,24 @@ type watchCommand struct {
 }
 
 func (c watchCommand) Run(ctx context.Context, g *globals) error {
-	s, err := g.open(false)
+	s, err := g.open(ctx, false)
 	if err != nil {
 		return err
 	}
 	names := make([]string, len(c.Names))
 	for i, n := range c.Names {
-		if _, err := s.do(ctx, (*fleet.Admin).Get, n); err != nil && !errors.Is(err, fleet.ErrDamaged) {
+		if _, err := s.get(ctx, n); err != nil && !errors.Is(err, fleet.ErrDamaged) {
 			return err
 		}
-		names[i] = string(n)
+		names[i] = n.text
 	}
 	if !g.JSON {
 		fmt.Printf(changeFormat, "TIME", heading)
 	}
 	watching, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	fail(s.admin.Watch(watching, func(status fleet.Status) {
+	admin := fleet.NewAdmin(partial{s.records, complainOnce()})
+	fail(admin.Watch(watching, func(status fleet.Status) {
 		if err := g.print(change{Time: time.Now().UTC(), report: reportOf(status)}); err != nil {
 			fail(err)
 		}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -17,7 +19,7 @@ import (
 )
 
 func TestListAndShow(t *testing.T) {
-	onBothStores(t, func(t *testing.T, s site) {
+	onEveryStore(t, func(t *testing.T, s site) {
 		s.share("cache")
 		db := s.share("db")
 		must(t, db.Configure(circuitbreaker.Settings{Name: "db", ConsecutiveFailures: 1, OpenTimeout: time.Hour}))
@@ -38,7 +40,7 @@ func TestListAndShow(t *testing.T) {
 }
 
 func TestDamagedRecord(t *testing.T) {
-	onBothStores(t, func(t *testing.T, s site) {
+	onEveryStore(t, func(t *testing.T, s site) {
 		s.run(0, "reset", "sound", "--create")
 		_, err := s.store.Swap(t.Context(), "broken", fleet.Write{New: []byte("\x1b[2J")})
 		must(t, err)
@@ -53,10 +55,29 @@ func TestDamagedRecord(t *testing.T) {
 	})
 }
 
+func TestRecordThatCannotBeOpened(t *testing.T) {
+	t.Parallel()
+	s := folderSite(t)
+	s.run(0, "force-open", "hidden", "--create")
+	records, _ := filepath.Glob(filepath.Join(s.where, "*.record"))
+	must(t, errors.Join(os.Remove(records[0]), os.Mkdir(records[0], 0o700))) // which not even root can read
+	s.expect(4, filepath.Base(records[0]), "list", "--json")
+
+	s.run(0, "reset", "sound", "--create")
+	if got := decode[[]object](s, 4, "list"); len(got) != 1 || got[0]["name"] != "sound" {
+		t.Errorf("list printed %v", got)
+	}
+	s.expect(4, "cannot be read", "force-open", "*")
+	watch := s.start("watch")
+	watch.await("cannot be read")
+	watch.await(" closed", "sound")
+}
+
 func TestOddNames(t *testing.T) {
-	onBothStores(t, func(t *testing.T, s site) {
+	onEveryStore(t, func(t *testing.T, s site) {
 		names := []string{
 			"a", " a", "a\xff", "a\xfe", "a\ufffd", `a\xff`, `"a\xff"`, "a\nb", "\x1b[2J", "\u009b2J", "\u202ea", "\x00", "../é", "-x",
+			"a*",
 		}
 		admin := fleet.NewAdmin(s.store)
 		for _, n := range names {
@@ -85,7 +106,7 @@ func TestOddNames(t *testing.T) {
 }
 
 func TestWatch(t *testing.T) {
-	onBothStores(t, func(t *testing.T, s site) {
+	onEveryStore(t, func(t *testing.T, s site) {
 		db := s.share("db")
 		all, one := s.start("watch"), s.start("watch", "db", "--json")
 		all.await("TIME", "STATE")

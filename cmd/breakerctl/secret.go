@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/plaintext"
+	"github.com/circuitbreaker/circuitbreaker/fleet/plaintext"
 )
 
 var (
@@ -16,6 +16,9 @@ var (
 
 	// A Redis that does not know a command quotes its arguments, even those of AUTH.
 	echoedArguments = regexp.MustCompile(`(?s), with args beginning with.*`)
+
+	// It takes the rest of the URL, since a password may hold an & that was not encoded.
+	passwordOnward = regexp.MustCompile(`(?is)(password=).*`)
 
 	// An @ past the host usually means that a password holds one of the characters that end the host. A part of it
 	// would then be taken for the address, and be both dialled and shown.
@@ -30,9 +33,12 @@ func conceal(arg string) string {
 	return harmless.FindString(arg) + "xxxxx"
 }
 
+// joinLines is for joined errors, and for pgx's indented list of the addresses that it tried.
+var joinLines = strings.NewReplacer(":\n\t", ": ", "\n\t", "; ", "\n", "; ")
+
 // message returns an error as one line that is fit to print.
 func message(err error) string {
-	return plaintext.Text(strings.ReplaceAll(echoedArguments.ReplaceAllString(err.Error(), ""), "\n", "; "))
+	return plaintext.Text(joinLines.Replace(echoedArguments.ReplaceAllString(err.Error(), "")))
 }
 
 // parseURL has errors that, unlike those of url.Parse, quote nothing.
@@ -43,4 +49,29 @@ func parseURL(raw string) (*url.URL, error) {
 			"and any @ after the host (/ is %2F, ? %3F, # %23, @ %40, % %25)")
 	}
 	return u, nil
+}
+
+// parseDiscreetly calls a client's parser of URLs. That quotes the option that is wrong, so the only error to show is
+// one that it also finds with the password gone.
+func parseDiscreetly[T any](u *url.URL, parse func(url string) (T, error)) (T, error) {
+	parsed, err := parse(u.String())
+	if err == nil {
+		return parsed, nil
+	}
+	if _, err := parse(passwordOnward.ReplaceAllString(u.String(), "${1}xxxxx")); err != nil {
+		return parsed, err
+	}
+	return parsed, errors.New("the password option, or one after it, is not valid: put the password last, and percent-encode it (& is %26)")
+}
+
+// programName returns what may be shown of a program that the user named, in case it is a whole command line.
+func programName(arg string) string {
+	program := conceal(arg)
+	if first, _, cut := strings.Cut(program, " "); cut {
+		program = first + " ..."
+	}
+	if variable, _, cut := strings.Cut(program, "="); cut {
+		program = variable + "=..."
+	}
+	return program
 }

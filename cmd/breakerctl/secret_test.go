@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/pgtest"
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
@@ -23,22 +24,33 @@ func (s site) expectDiscreet(code int, want string, args ...string) {
 func TestNoPasswordFromABadStore(t *testing.T) {
 	t.Parallel()
 	for where, want := range map[string]string{
-		"redis://:hunter2%zz@DECOY":                     "not a valid URL",
-		"redis://user:hunter2":                          "not a valid URL",
-		"redis://:hunter2 x@DECOY":                      "not a valid URL",
-		"redis://DECOY/hunter2@DECOY":                   "percent-encode",
-		"redis://DECOY?hunter2@DECOY":                   "percent-encode",
-		"redis://DECOY#hunter2@DECOY":                   "percent-encode",
-		"redis://:hunter2@DECOY/one":                    "invalid database number",
-		"redis://DECOY/0&password=hunter2":              "invalid database number",
-		"redis://DECOY?password=x&hunter2":              "unexpected option: password",
-		"reddis://:hunter2@DECOY":                       "invalid URL scheme",
-		"redis+ring://:hunter2@DECOY":                   "the scheme is none of",
-		"redis+cluster://:hunter2@DECOY?colour=red":     "unexpected option: colour",
-		"redis+sentinel://:hunter2@DECOY":               "master_name",
-		"redis+sentinel://DECOY?password=x&hunter2&db=": "put the password last",
-		"redis:/:hunter2@DECOY":                         "redis://host:port",
-		"user:hunter2@DECOY":                            "redis://host:port",
+		"redis://:hunter2%zz@DECOY":                                   "not a valid URL",
+		"redis://user:hunter2":                                        "not a valid URL",
+		"redis://:hunter2 x@DECOY":                                    "not a valid URL",
+		"redis://DECOY/hunter2@DECOY":                                 "percent-encode",
+		"redis://DECOY?hunter2@DECOY":                                 "percent-encode",
+		"redis://DECOY#hunter2@DECOY":                                 "percent-encode",
+		"redis://:hunter2@DECOY/one":                                  "invalid database number",
+		"redis://DECOY/0&password=hunter2":                            "invalid database number",
+		"redis://DECOY?password=x&hunter2":                            "unexpected option: password",
+		"reddis://:hunter2@DECOY":                                     "the scheme is none of",
+		"redis+ring://:hunter2@DECOY":                                 "the scheme is none of",
+		"redis+cluster://:hunter2@DECOY?colour=red":                   "unexpected option: colour",
+		"redis+sentinel://:hunter2@DECOY":                             "master_name",
+		"redis+sentinel://DECOY?master_name=m&password=x&hunter2&db=": "put the password last",
+		"postgres://u:hunter2%zz@DECOY/db":                            "not a valid URL",
+		"postgres://u:hunter2":                                        "not a valid URL",
+		"postgres://DECOY/hunter2@DECOY/db":                           "percent-encode",
+		"postgres://u:hunter2@DECOY/db?sslmode=yes":                   "sslmode is invalid",
+		"postgresql://DECOY/db?sslmode=yes&password=hunter2":          "sslmode is invalid",
+		"postgres://DECOY/db?password=x&hunter2":                      "put the password last",
+		"postgres://DECOY/db?password=hunter2%zz":                     "put the password last",
+		"postgres://DECOY/db&password=hunter2":                        "out of place",
+		"postgres://DECOY/db?user=u;password=hunter2":                 "out of place",
+		"postgres:/u:hunter2@DECOY":                                   "postgres://user@host/database",
+		"dbname=app password=hunter2":                                 "postgres://user@host/database",
+		"redis:/:hunter2@DECOY":                                       "redis://host:port",
+		"user:hunter2@DECOY":                                          "redis://host:port",
 	} {
 		site{t: t, where: where}.expectDiscreet(2, want, "list")
 	}
@@ -83,6 +95,16 @@ func TestNoPasswordFromRedis(t *testing.T) {
 	if out := s.expect(4, "refused", "list"); strings.Count(out, "\n") != 1 || strings.Contains(out, secret) {
 		t.Errorf("go-redis's log is not off, or the password shows:\n%s", out)
 	}
+}
+
+func TestNoPasswordFromPostgreSQL(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	s := site{t: t, where: "postgres://nobody:" + secret + "@" + server.Addr + "/postgres"}
+	s.expectDiscreet(4, `"nobody"`, "list")
+	s.expectDiscreet(4, `"nobody"`, "reset", "db", "--create", "--store", "postgres://"+server.Addr+"/postgres?user=nobody&password="+secret)
+	server.Kill()
+	s.expectDiscreet(4, "refused", "list")
 }
 
 func TestNoPasswordFromACheck(t *testing.T) {

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -59,6 +60,44 @@ func TestMissingFolder(t *testing.T) {
 
 	other := folderSite(t)
 	other.run(0, "show", "db", "--store", s.where) // the flag outranks the environment
+}
+
+func TestHomeFolder(t *testing.T) {
+	home := t.TempDir()
+	t.Chdir(t.TempDir())
+	t.Setenv("HOME", home)
+	t.Setenv("USERPROFILE", home)
+	s := site{t: t, where: "~/x"}
+	s.run(0, "reset", "db", "--create")
+	s.run(0, "show", "db", "--store=~/x/")
+	s.run(0, "show", "db", "--store", filepath.Join(home, "x"))
+	s.expect(2, "no-such-user is not known", "reset", "db", "--create", "--store=~no-such-user/x")
+	s.expect(2, "no shell has expanded", "reset", "db", "--create", "--store=$HOME/x")
+	if left, err := os.ReadDir("."); err != nil || len(left) > 0 {
+		t.Errorf("the working folder holds %v, %v", left, err)
+	}
+}
+
+func TestURLWithNoHost(t *testing.T) {
+	t.Parallel()
+	_, port, _ := strings.Cut(decoy, ":")
+	for _, where := range []string{
+		"redis://:PORT", "rediss://:secret@:PORT/0", "redis+cluster://:PORT", "redis+sentinel://:PORT?master_name=m", "postgres://u@:PORT/db",
+	} {
+		site{t: t, where: strings.Replace(where, "PORT", port, 1)}.expect(2, "no host: write it like", "list")
+	}
+}
+
+func TestTable(t *testing.T) {
+	t.Parallel()
+	s := postgresSite(t)
+	for _, args := range [][]string{{"list"}, {"reset", "db"}, {"list"}} {
+		s.expect(4, "the table public.Staging does not exist", append(args, "--table=public.Staging")...)
+	}
+	s.run(0, "force-open", "db", "--create", "--table=public.Staging")
+	s.expect(0, "forced-open", "show", "db", "--table=staging", "--store", strings.Replace(s.where, "postgres:", " PostgreSQL:", 1))
+	s.run(3, "show", "db")
+	s.expect(2, "a prefix is for Redis", "list", "--prefix=p")
 }
 
 func TestReadingLeavesAFolderAsItWas(t *testing.T) {
