@@ -111,7 +111,7 @@ func TestNoTwinIsCreated(t *testing.T) {
 }
 
 func TestSeveralNames(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, s site) {
+	onEveryStore(t, func(_ *testing.T, s site) {
 		s.create("db", "pay/eu", "pay/https://[::1]/?a", "pay/us", "payroll", "pay/*")
 		s.expect(3, "typo: the store has no", "force-open", "db", "typo")
 		s.expect(3, "a pattern matches only", "force-open", "db", "Pay/*", "--create")

@@ -263,3 +263,21 @@ func openRoot(t *testing.T, s *Store) *os.Root {
 	t.Cleanup(func() { root.Close() })
 	return root
 }
+
+func TestGroupFindsAForceBesideABadFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t, t.TempDir())
+		admin := fleet.NewAdmin(s)
+		_, err1 := admin.Create(t.Context(), "hosts/eu")
+		_, err2 := admin.ForceOpen(t.Context(), "hosts/eu")
+		hosts, err3 := circuitbreaker.NewGroup(circuitbreaker.Settings{Name: "hosts"}, 10)
+		must(t, errors.Join(err1, err2, err3, os.Mkdir(filepath.Join(s.dir, fileOf("bad")), 0o700)))
+
+		f := fleet.New(s, fleet.Options{OnError: func(error) {}})
+		defer f.Close()
+		must(t, f.ShareGroup(t.Context(), hosts))
+		if !hosts.Get("eu").Snapshot().Forced {
+			t.Error("the member's first call would pass")
+		}
+	})
+}
