@@ -24,7 +24,7 @@ func Do[T any](ctx context.Context, cb *CircuitBreaker, fn func(context.Context)
 	}
 	defer c.failIfCrashed()
 	value, err = fn(c.ctx)
-	c.end(err, unanswered)
+	c.end(err, 0)
 	return value, err
 }
 
@@ -73,7 +73,7 @@ func (req request) run(t ticket, refusal *RejectedError) (r reply, _ *RejectedEr
 	c.startClock()
 	defer c.failIfCrashed()
 	r.value, r.err = req.fn()
-	c.end(r.err, unanswered)
+	c.end(r.err, 0)
 	return r, nil
 }
 
@@ -81,8 +81,7 @@ func (req request) run(t ticket, refusal *RejectedError) (r reply, _ *RejectedEr
 // [Permit.Fail] or [Permit.Cancel]. Only the first of those counts, and all methods may be called concurrently.
 type Permit struct {
 	call     call
-	progress atomic.Int32
-	settled  atomic.Bool
+	ownStage atomic.Uint32 // see stage
 }
 
 // Allow is the first of two steps, for a call that does not fit in one function: a stream, or a result that is
@@ -101,54 +100,95 @@ func (cb *CircuitBreaker) allow(ctx context.Context, p *Permit) (*Permit, error)
 
 // Context returns the context for the call: the one given to Allow, or a child of it. With CallTimeout it ends at
 // the timeout or when the permit is settled.
-func (p *Permit) Context() context.Context { return p.call.ctx }
+func (p *Permit) Context() context.Context {
+	if to := p.call.timeout; to != nil && stage(to.stage.Load())&polling != 0 {
+		return to.Parent()
+	}
+	return p.call.ctx
+}
 
 // Answered reports that a stream has begun well. It stops the SlowCall clock, and casts a probe's only vote; Done
 // still counts the outcome. It also ends a streak of failures, unless the last of them came after an answer: so
 // healthy streams outweigh a few failed connects, and streams that always break off still trip the breaker.
 func (p *Permit) Answered() {
-	c := &p.call
-	now, r := answeredInTime, result{outcome: Success}
-	if took := c.elapsed(); c.tooSlow(took) || c.tooLate(took) {
-		now, r = answeredLate, result{outcome: Failure, err: errSlow}
+	c, was := &p.call, stage(p.stage().Load())
+	r, now := c.result(Success, nil, was), answered
+	if took := r.Ended - r.Began; was&polling == 0 && (c.tooSlow(took) || c.tooLate(took)) {
+		r.outcome, r.err, now = Failure, errSlow, answered|late
 	}
-	if p.settled.Load() || !p.progress.CompareAndSwap(int32(unanswered), int32(now)) || c.ticket.to == nil {
-		return
+	p.advance(answered, now, r)
+}
+
+// LongPoll reports that the call waits by design, as a blocking command or a watch does. Its silence is then no sign
+// of a hang, it takes no place under the adaptive limit, and SlowCall and CallTimeout no longer apply to it. Call it
+// before [Permit.Context].
+func (p *Permit) LongPoll() {
+	if to := p.call.timeout; to != nil {
+		to.Suspend()
 	}
-	if c.timeout != nil {
-		c.timeout.progress.Store(int32(now))
+	p.advance(polling, polling, result{outcome: Ignored})
+}
+
+// advance adds now to the call's stage and tells its state, unless the call is over or has reached step before.
+func (p *Permit) advance(step, now stage, r result) {
+	for stored := p.stage(); ; {
+		if r.stage = stage(stored.Load()); r.stage&(step|over) != 0 {
+			return
+		}
+		if stored.CompareAndSwap(uint32(r.stage), uint32(r.stage|now)) {
+			break
+		}
 	}
-	c.ticket.to.answer(c.ticket, r)
+	if c := &p.call; c.ticket.to != nil {
+		c.ticket.to.progress(c.ticket, r)
+		c.cb.waiters.Load().Wake()
+	}
+}
+
+// stage returns where the call's stage is kept. The timer of CallTimeout needs it too, but must not point to the
+// permit, which would then always be allocated.
+func (p *Permit) stage() *atomic.Uint32 {
+	if to := p.call.timeout; to != nil {
+		return &to.stage
+	}
+	return &p.ownStage
+}
+
+// finish reports whether this is the first settling of the permit, and the stage that the call had reached.
+func (p *Permit) finish() (s stage, first bool) {
+	s = stage(p.stage().Or(uint32(over | settled)))
+	return s, s&settled == 0
 }
 
 // Classify returns how err would count if the call were in time, so that a caller can tell a slow "not found" from
 // a failure. It settles nothing. To spare Settings.Classify a second question, give Done the error from [Mark].
 func (p *Permit) Classify(err error) Outcome {
-	outcome, _ := p.call.classify(err)
-	return outcome
+	var r result
+	p.call.classify(err, &r)
+	return r.outcome
 }
 
 // Done settles the permit with the call's error, which is judged as [Do] judges it, and returns the outcome. On a
 // permit that is already settled it returns Ignored.
 func (p *Permit) Done(err error) Outcome {
-	if p.settled.Swap(true) {
-		return Ignored
+	if s, first := p.finish(); first {
+		return p.call.end(err, s)
 	}
-	return p.call.end(err, progress(p.progress.Load()))
+	return Ignored
 }
 
 // Fail settles the permit as a failure, whatever the context and Classify would say. It is for a call that
 // panicked.
 func (p *Permit) Fail(err error) {
-	if !p.settled.Swap(true) {
-		p.call.settle(result{outcome: Failure, err: cmp.Or(err, errPanicked), progress: progress(p.progress.Load())})
+	if s, first := p.finish(); first {
+		p.call.settle(p.call.result(Failure, cmp.Or(err, errPanicked), s))
 	}
 }
 
 // Cancel settles the permit as Ignored, for a call that was never made.
 func (p *Permit) Cancel() {
-	if !p.settled.Swap(true) {
-		p.call.settle(result{outcome: Ignored})
+	if s, first := p.finish(); first {
+		p.call.settle(p.call.result(Ignored, nil, s))
 	}
 }
 
@@ -167,7 +207,8 @@ type call struct {
 // A callTimeout is the context of a call under CallTimeout. Its timer records the failure if the call is too late.
 type callTimeout struct {
 	timeout.Context
-	progress atomic.Int32
+	call  call // a copy, as the original is on its caller's stack
+	stage atomic.Uint32
 }
 
 // begin asks the current state to admit the call, and returns its refusal or the error of a context that is done.
@@ -180,7 +221,7 @@ func (c *call) begin(ctx context.Context, cb *CircuitBreaker) error {
 	}
 	c.cb, c.ctx, c.settings = cb, ctx, cb.settings.Load()
 	if s := cb.lastClosed.Load(); c.settings.countsOnly() && !s.ramp.Rising() {
-		if shard := s.tally.TryAdmit(); shard != nil {
+		if shard := s.tally.TryAdmit(cb.health.Mask()); shard != nil {
 			c.shortcut, c.ticket.to, c.ticket.shard = s, s, shard
 			return nil
 		}
@@ -193,70 +234,89 @@ func (c *call) begin(ctx context.Context, cb *CircuitBreaker) error {
 	if refusal != nil && !refusal.waived(c.settings) {
 		return refusal
 	}
-	c.ticket = t
+	if c.ticket = t; t.probe != nil && !t.joined {
+		c.ctx = context.WithValue(ctx, t.to, t.probe) // so that the state knows the calls that the probe makes
+	}
 	c.startClock()
 	return nil
 }
 
 // end judges a call that has returned err, and records the result.
-func (c *call) end(err error, p progress) Outcome {
+func (c *call) end(err error, at stage) Outcome {
 	c.returned = true
-	if s := c.shortcut; err == nil && s != nil && !s.hang.Running() && s.tally.TrySucceed(c.ticket.shard) {
+	if s := c.shortcut; err == nil && at == 0 && s != nil && s.tally.TrySucceed(c.ticket.shard) {
 		return Success
 	}
-	return c.judgeAndSettle(err, p)
+	return c.judgeAndSettle(err, at)
 }
 
 // failIfCrashed is deferred around a caller's function. It records a failure if that panics or ends its goroutine.
 func (c *call) failIfCrashed() {
 	if !c.returned {
-		c.settle(result{outcome: Failure, err: errPanicked})
+		c.settle(c.result(Failure, errPanicked, 0))
 	}
 }
 
 // judgeAndSettle records a failure if Classify, or a method of err, ends the goroutine.
-func (c *call) judgeAndSettle(err error, p progress) (outcome Outcome) {
-	r := result{outcome: Failure, err: err, progress: p}
+func (c *call) judgeAndSettle(err error, at stage) (outcome Outcome) {
+	r := c.result(Failure, err, at)
 	defer func() { outcome = c.settle(r) }()
 	c.judge(&r)
 	return
 }
 
-// settle frees the call's slot before it records r, because recording may run subscribers that make calls.
-func (c *call) settle(r result) Outcome {
-	c.ticket.slots.Free()
-	if c.timeout != nil && !c.timeout.Cancel() {
-		return Failure // the timer has recorded it
+// result describes the call as it stands.
+func (c *call) result(outcome Outcome, err error, at stage) result {
+	r := result{outcome: outcome, err: err, stage: at}
+	r.BrokeOff = at&(answered|late) == answered
+	if c.began == 0 {
+		return r
 	}
-	if c.ticket.to == nil {
-		return r.outcome
+	r.Began, r.Ended, r.Ahead = c.began, c.cb.now(), int(c.ticket.ahead)
+	if c.ctx != nil && c.ticket.began != 0 {
+		if deadline, ok := c.ctx.Deadline(); ok {
+			r.Allowed = deadline.Sub(c.cb.epoch) - c.began
+		}
 	}
-	return c.ticket.to.record(c.ticket, r)
+	return r
 }
 
-// startClock notes when the call began, if a setting needs to know, and starts the timer of CallTimeout.
-func (c *call) startClock() {
-	if !c.settings.timed() {
-		return
+// settle frees the call's slot before it records r, because recording may run subscribers that make calls.
+func (c *call) settle(r result) (outcome Outcome) {
+	c.ticket.slots.Free()
+	switch {
+	case c.timeout != nil && !c.timeout.Cancel():
+		outcome = Failure // the timer has recorded it
+	case c.ticket.to == nil:
+		outcome = r.outcome
+	default:
+		outcome = c.ticket.to.record(c.ticket, r)
 	}
-	c.began = c.cb.now()
+	c.cb.waiters.Load().Wake()
+	return outcome
+}
+
+// startClock notes when the call began, if its state or a setting needs to know, and starts the timer of CallTimeout.
+func (c *call) startClock() {
+	if c.began = c.ticket.began; c.began == 0 && c.settings.timed() {
+		c.began = c.cb.now()
+	}
 	limit := c.settings.CallTimeout
 	if limit == 0 || c.ticket.to == nil {
 		return
 	}
-	to, t := new(callTimeout), c.ticket
-	to.Start(cmp.Or(c.ctx, context.Background()), c.cb.timeAt(c.began).Add(limit), limit, func() {
-		t.to.record(t, result{outcome: Failure, err: errTimedOut, progress: progress(to.progress.Load())})
-	})
+	to := &callTimeout{call: *c}
+	to.Start(cmp.Or(c.ctx, context.Background()), c.cb.epoch.Add(c.began).Add(limit), limit, to)
 	if c.timeout = to; c.ctx != nil && !c.settings.DryRun {
 		c.ctx = &to.Context
 	}
 }
 
-// elapsed returns how long the call has run, or 0 if it is not timed.
-func (c *call) elapsed() time.Duration {
-	if c.began == 0 {
-		return 0
-	}
-	return c.cb.now() - c.began
+// Expired records the failure of a call that has reached CallTimeout. The call keeps its slot until it returns.
+func (to *callTimeout) Expired() {
+	c := &to.call
+	r := c.result(Failure, errTimedOut, stage(to.stage.Or(uint32(over))))
+	r.TimedOut = !r.stage.parked()
+	c.ticket.to.record(c.ticket, r)
+	c.cb.waiters.Load().Wake()
 }

@@ -9,14 +9,17 @@
 package circuitbreaker
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/gate"
+	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 	"github.com/circuitbreaker/circuitbreaker/internal/outage"
+	"github.com/circuitbreaker/circuitbreaker/internal/waitlist"
 )
 
 // historyLength is how many ended generations a breaker keeps.
@@ -33,13 +36,18 @@ type CircuitBreaker struct {
 	subscribers atomic.Pointer[subscribers]   // made when first needed
 	group       atomic.Pointer[Group]         // nil unless it is a member
 	observer    atomic.Pointer[hook.Observer] // nil unless it is shared
+	waiters     atomic.Pointer[waitlist.List] // made when first needed
+	health      health.Monitor
 
 	// mu is held to swap states. A healthy call never takes it, and users' code never runs under it.
 	mu      sync.Mutex
 	totals  Counts // of the generations that have ended, and of their late results
 	history []Generation
 	backoff outage.Backoff
-	evicted bool // from its group
+	outages *outage.Record // nil until the first
+	probes  atomic.Uint64  // over all generations
+	limited atomic.Bool    // as outages and the log last heard
+	evicted bool           // from its group
 
 	// The calls that MaxConcurrent counts, and the probes. Either may outlive its generation.
 	slots, probeSlots gate.Slots
@@ -108,15 +116,50 @@ func (cb *CircuitBreaker) Snapshot() Snapshot {
 		RetryAt:    d.retryAt,
 		Totals:     cb.totals.plus(d.Counts),
 		Trips:      cb.backoff.Trips,
+		Limit:      cb.health.Limit(),
 	}
 }
 
 // Trip opens the breaker for d, or for its usual period if d is not positive, after which it recovers as usual.
 // On an open breaker it only ever lengthens the period. On a forced one it does nothing.
-func (cb *CircuitBreaker) Trip(d time.Duration) {
+func (cb *CircuitBreaker) Trip(d time.Duration) { cb.trip(cb.newOpenFor(ReasonManual, d)) }
+
+// TripWithCause is [CircuitBreaker.Trip] for a health check. The cause goes to subscribers, the log and the outage.
+// In a fleet it is what this process has seen, not a command: others that are being served carry on.
+func (cb *CircuitBreaker) TripWithCause(d time.Duration, cause error) {
+	to := cb.newOpenFor(ReasonManual, d)
+	to.rule, to.err = RuleHealthCheck, cause
+	cb.trip(to)
+}
+
+func (cb *CircuitBreaker) trip(to *openState) {
 	for done := false; !done; {
-		done = cb.freshState().trip(cb.newOpenFor(ReasonManual, d))
+		done = cb.freshState().trip(to)
 	}
+}
+
+// Wait returns nil when a call is worth trying: the breaker is neither open nor forced open, and has room for it as a
+// probe or under its limits. It returns ctx's error if that ends first.
+//
+// It is for a queue's worker, which should not take a job that it cannot do. Wait reserves nothing, so the call may
+// still be refused; then wait again. Waiters return one by one, a thousand within a second.
+func (cb *CircuitBreaker) Wait(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if cb.waiters.Load().Empty() {
+		if ready, _ := cb.ready(); ready {
+			return nil
+		}
+		cb.waiters.CompareAndSwap(nil, waitlist.New())
+	}
+	return cb.waiters.Load().Wait(ctx, cb.ready)
+}
+
+func (cb *CircuitBreaker) ready() (bool, time.Duration) {
+	settings := cb.settings.Load()
+	refusal, in := cb.freshState().wouldRefuse(settings)
+	return refusal == nil || refusal.waived(settings), in
 }
 
 // ForceOpen refuses every call, in a dry run too, until [CircuitBreaker.Reset] or [CircuitBreaker.ForceClosed].
@@ -137,6 +180,7 @@ func (cb *CircuitBreaker) Configure(s Settings) error {
 		return err
 	}
 	cb.configure(&s)
+	cb.noteLimit()
 	return nil
 }
 
@@ -147,12 +191,11 @@ func (cb *CircuitBreaker) configure(next *Settings) {
 	if s, ok := cb.state().(interface{ onConfigure(old, next *Settings) }); ok {
 		s.onConfigure(old, next)
 	}
+	cb.waiters.Load().Wake()
 }
 
 // now reads the breaker's clock, which is cheaper than time.Now and never reads 0.
 func (cb *CircuitBreaker) now() time.Duration { return time.Since(cb.epoch) }
-
-func (cb *CircuitBreaker) timeAt(d time.Duration) time.Time { return cb.epoch.Add(d) }
 
 func (cb *CircuitBreaker) state() state { return *cb.current.Load() }
 
@@ -206,12 +249,14 @@ func (cb *CircuitBreaker) swap(from, to state) bool {
 		from.onLeave()
 		ended := from.describe().Generation
 		ended.End = time.Now()
+		before := cb.outageTotals()
 		cb.totals = cb.totals.plus(ended.Counts)
 		cb.remember(ended)
 
-		before := cb.backoff
 		cb.enter(to, ended.Number+1, ended.End)
-		cb.announce(ended, to.describe(), cb.backoff.EdgeSince(before))
+		entered := to.describe()
+		cb.announce(ended, entered, cb.updateOutage(ended.End, entered, before))
+		cb.waiters.Load().Restart()
 		return true
 	})
 	if g := cb.group.Load(); swapped && g != nil {
@@ -241,6 +286,13 @@ func (cb *CircuitBreaker) remember(g Generation) {
 		cb.history = slices.Delete(cb.history, 0, 1)
 	}
 	cb.history = append(cb.history, g)
+}
+
+// contested reports whether the outage has refused more calls than one that waits for each period's end would make.
+func (cb *CircuitBreaker) contested() bool {
+	cb.mu.Lock()
+	defer cb.mu.Unlock()
+	return cb.totals.Rejected-cb.backoff.RefusedAtBegin > uint64(cb.backoff.Periods)
 }
 
 // countLate adds to the totals a result whose generation has ended.

@@ -283,7 +283,7 @@ func TestIdleBreakerIsSmall(t *testing.T) {
 		kept[i] = MustNew(Settings{})
 		_, _ = kept[i].Execute(func() (any, error) { return nil, nil })
 	}
-	Between(t, (HeapBytes()-before)/int64(len(kept)), 1, 768)
+	Between(t, (HeapBytes()-before)/int64(len(kept)), 1, 1023)
 	runtime.KeepAlive(kept)
 	goleak.VerifyNone(t)
 }

@@ -5,28 +5,24 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/gate"
+	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/lru"
 )
 
-// hangPatience is how long cancelled calls are ignored while nothing succeeds or answers. Behind a gateway whose
-// clients give up, a hung upstream shows only as cancellations.
-const hangPatience = 10 * time.Second
-
-// closedState lets calls run, counts their results, and opens the breaker when its rule says so.
+// closedState lets calls run, counts their results, and opens the breaker when its trip rule says so.
 type closedState struct {
 	baseState
-	rule       tripRule
-	afterReset bool // it does not follow a recovery, so it forgets the outage and skips RampUp
+	tripRule tripRule
 
-	ramp          gate.Ramp
-	hang          gate.Stopwatch // runs from a cancelled call to the next sign of life
-	ramping, full lazyRefusal
+	ramp    gate.Ramp
+	refusal lazyRefusal
 }
 
 func (cb *CircuitBreaker) newRecovered(why Reason) *closedState {
-	return &closedState{baseState: baseState{cb: cb, origin: origin{reason: why}}, rule: bySettings{}}
+	return &closedState{baseState: baseState{cb: cb, origin: origin{reason: why, rule: RuleOverload}}, tripRule: bySettings{}}
 }
 
+// newReset returns a closed state that forgets the outage and skips RampUp.
 func (cb *CircuitBreaker) newReset(why Reason) *closedState {
 	s := cb.newRecovered(why)
 	s.afterReset = true
@@ -35,89 +31,140 @@ func (cb *CircuitBreaker) newReset(why Reason) *closedState {
 
 func (cb *CircuitBreaker) newForcedClosed(why Reason) *closedState {
 	s := cb.newReset(why)
-	s.rule, s.force, s.rank = noRule{}, forcedClosed, lru.Never
+	s.tripRule, s.force, s.rank = noRule{}, forcedClosed, lru.Never
 	return s
 }
 
-// execute runs the call and counts its result, unless too many calls are running.
+// execute runs the call and counts its result, unless the upstream has enough calls already.
 func (s *closedState) execute(req request) (reply, *RejectedError) {
-	slots, refusal := s.throttle(req.settings)
+	t, refusal := s.throttle(req.settings)
 	if refusal != nil {
-		return reply{}, refusal
+		return reply{}, s.countRefusal(refusal)
 	}
-	return req.run(s.countRequest(ticket{to: s, slots: slots}))
+	return req.run(s.countRequest(t))
 }
 
 func (s *closedState) admit(_ context.Context, settings *Settings) (ticket, *RejectedError) {
-	slots, refusal := s.throttle(settings)
+	t, refusal := s.throttle(settings)
 	if refusal != nil {
-		return ticket{}, refusal
+		return t, s.countRefusal(refusal)
 	}
-	return s.countRequest(ticket{to: s, slots: slots})
+	return s.countRequest(t)
 }
 
-// throttle applies RampUp and MaxConcurrent. It returns where the call now holds a slot, if it needs one.
-func (s *closedState) throttle(settings *Settings) (*gate.Slots, *RejectedError) {
+// throttle applies RampUp, the adaptive limit and MaxConcurrent. The monitor sees only a sample of healthy calls.
+func (s *closedState) throttle(settings *Settings) (t ticket, _ *RejectedError) {
+	t.to = s
 	if s.ramp.Rising() && !s.ramp.Admits(s.start) {
-		return nil, s.countRefusal(s.ramping.get(s.cb, rampingUp))
+		return ticket{}, s.refusal.get(s.cb, rampingUp)
 	}
-	if settings.MaxConcurrent == 0 {
-		return nil, nil
+	if s.tally.Due(s.cb.health.Mask()) {
+		t.began = s.cb.now()
+		a := s.cb.health.Admit(t.began)
+		if a.Silent {
+			s.trip(s.cb.newOpenBy(RuleSilence, errSilent))
+			return ticket{}, stale
+		}
+		if s.cb.noteLimit(); a.Limited {
+			return ticket{}, s.refusal.get(s.cb, limiting)
+		}
+		t.ahead = int32(a.Ahead)
 	}
-	if !s.cb.slots.Take(settings.MaxConcurrent) {
-		return nil, s.countRefusal(s.full.get(s.cb, atMaxConcurrent))
+	if settings.MaxConcurrent > 0 {
+		if t.slots = &s.cb.slots; !t.slots.Take(settings.MaxConcurrent) {
+			return ticket{}, s.refusal.get(s.cb, atMaxConcurrent)
+		}
 	}
-	return &s.cb.slots, nil
+	return t, nil
 }
 
-func (s *closedState) answer(_ ticket, r result) {
-	s.hang.Reset()
-	if r.outcome == Success {
-		s.tally.Answer()
+// wouldRefuse says when to ask again unless the refusal is for MaxConcurrent, which only the end of a call can lift.
+func (s *closedState) wouldRefuse(settings *Settings) (*RejectedError, time.Duration) {
+	t, refusal := s.throttle(settings)
+	if t.slots.Free(); refusal == nil || refusal.why == atMaxConcurrent {
+		return refusal, 0
 	}
+	return refusal, retryThrottled
+}
+
+// retryThrottled is how long a waiter leaves a ramp or a full limit before it asks again.
+const retryThrottled = 100 * time.Millisecond
+
+// progress takes a stream or a long poll out of the calls that are waiting for the upstream.
+func (s *closedState) progress(t ticket, r result) {
+	s.tally.Park(!r.stage.parked())
+	if r.outcome != Ignored {
+		s.tally.Answer(r.outcome == Success)
+	}
+	s.learnFrom(t, r)
 }
 
 func (s *closedState) record(t ticket, r result) Outcome {
-	if r.outcome == Success {
-		s.hang.Reset()
-	} else if r.progress == abandoned && s.cb.state() == s && s.hang.Run() >= hangPatience {
+	if r.abandoned && !r.stage.parked() && s.cb.state() == s && s.cb.health.Abandoned(r.Call) {
 		r.outcome = Failure
 	}
+	s.tally.Unpark(r.stage.parked())
 	var recent Counts
-	if s.countResult(t, r, &recent) && r.outcome == Failure {
-		s.rule.afterFailure(s, r, recent)
+	if !s.countResult(t, r, &recent) {
+		return r.outcome
 	}
+	if r.outcome == Failure {
+		s.tripRule.afterFailure(s, r, recent)
+	}
+	s.learnFrom(t, r)
 	return r.outcome
 }
 
-func (s *closedState) trip(to *openState) bool { return s.rule.trip(s, to) }
+// learnFrom tells the monitor how long a sampled call took to be answered well, which may begin a limit or move it.
+func (s *closedState) learnFrom(t ticket, r result) {
+	if t.began != 0 && r.outcome == Success && !r.stage.parked() {
+		s.cb.health.Succeeded(r.Call)
+		s.cb.noteLimit()
+	}
+}
+
+func (s *closedState) trip(to *openState) bool { return s.tripRule.trip(s, to) }
 
 func (s *closedState) onEnter(number uint64, now time.Time) {
 	s.number, s.start = number, now
 	settings := s.cb.settings.Load()
 	s.tally.SetWindow(settings.newWindow)
-	s.cb.backoff.Close(now, s.cb.totals.Rejected)
+	s.cb.backoff.Close(now)
 	if s.afterReset {
 		s.cb.backoff.Forget()
+		s.cb.health.Forget()
 	} else {
 		s.ramp.Start(settings.RampUp)
 	}
+	s.cb.health.SetRole(s.tripRule.role(settings))
+	s.cb.health.Start(now.Sub(s.cb.epoch), &s.tally)
 	s.cb.lastClosed.Store(s)
 }
 
-func (s *closedState) onLeave() { s.tally.Seal() }
+func (s *closedState) onLeave() {
+	s.cb.health.Stop(s.cb.now())
+	s.tally.Seal()
+}
 
 func (s *closedState) onConfigure(old, next *Settings) {
+	s.cb.health.SetRole(s.tripRule.role(next))
 	if old.windowShape() != next.windowShape() {
 		s.tally.SetWindow(next.newWindow)
 	}
 }
 
-func (s *closedState) getType() State        { return StateClosed }
-func (s *closedState) describe() description { return s.describeAs(StateClosed) }
+func (s *closedState) getType() State { return StateClosed }
+
+func (s *closedState) describe() description {
+	d := s.describeAs(StateClosed)
+	d.troubled = s.cb.health.Limit() > 0
+	return d
+}
 
 // A tripRule decides when a closed state opens the breaker.
 type tripRule interface {
+	// role returns which decisions are the monitor's.
+	role(*Settings) health.Role
 	afterFailure(s *closedState, r result, recent Counts)
 	trip(s *closedState, to *openState) bool
 }
@@ -125,28 +172,50 @@ type tripRule interface {
 // noRule is the rule of a state that is forced closed. Neither failures nor Trip open it.
 type noRule struct{}
 
+func (noRule) role(*Settings) health.Role                { return health.Watch }
 func (noRule) afterFailure(*closedState, result, Counts) {}
 func (noRule) trip(*closedState, *openState) bool        { return true }
 
-// bySettings opens the breaker when asked to, and when any of the rules in its settings is met.
+// bySettings opens the breaker when asked to, and when a rule of its settings is met. If they have none, the monitor
+// decides.
 type bySettings struct{}
 
+func (bySettings) role(settings *Settings) health.Role     { return settings.monitorRole() }
 func (bySettings) trip(s *closedState, to *openState) bool { return s.cb.transition(s, to) }
 
 func (bySettings) afterFailure(s *closedState, r result, recent Counts) {
-	if s.shouldTrip(recent) {
-		s.cb.transition(s, s.cb.newOpenAfter(ReasonTripped, r.err))
+	if settings := s.cb.settings.Load(); !settings.hasTripRule() {
+		if s.cb.health.Failed(s.cb.now(), r.Call, recent.ConsecutiveFailures) {
+			// A Retry-After may be meant for one caller, so it is left for a probe to confirm.
+			s.openAfter(r, s.cb.newOpenBy(RuleFailures, r.err))
+		}
+	} else if rule := s.ruleMetBy(recent, settings); rule != "" {
+		s.openAfter(r, s.cb.newOpenBy(rule, r.err).honouringRetryAfter())
 	}
 	s.cb.shareFailure()
 }
 
-func (s *closedState) shouldTrip(c Counts) bool {
-	settings := s.cb.settings.Load()
-	if n := settings.streakLimit(); n > 0 && c.ConsecutiveFailures >= n {
-		return true
+func (s *closedState) openAfter(r result, to *openState) {
+	s.cb.health.OpenedBy(s.cb.now(), r.Call)
+	s.trip(to)
+}
+
+// ruleMetBy returns the first of the settings' rules that c meets, or "".
+func (s *closedState) ruleMetBy(c Counts, settings *Settings) Rule {
+	if n := settings.ConsecutiveFailures; n > 0 && c.ConsecutiveFailures >= uint64(n) {
+		return RuleConsecutiveFailures
 	}
-	if rate := settings.FailureRate; rate > 0 && c.Successes+c.Failures >= settings.minCalls() && c.FailureRate() >= rate {
-		return true
+	if rate, least := settings.FailureRate, settings.minCalls(); rate > 0 {
+		met := c.ConsecutiveFailures >= least || c.Successes+c.Failures >= least && c.FailureRate() >= rate
+		if c.Successes == 0 { // quick failures may have overtaken slow successes
+			met = float64(c.Failures)/float64(c.Failures+s.cb.health.Hopeful(c.Failures)) >= rate && met
+		}
+		if met {
+			return RuleFailureRate
+		}
 	}
-	return settings.ReadyToTrip != nil && s.cb.askReadyToTrip(settings, c)
+	if settings.ReadyToTrip != nil && s.cb.askReadyToTrip(settings, c) {
+		return RuleReadyToTrip
+	}
+	return ""
 }

@@ -68,4 +68,5 @@ type Snapshot struct {
 	RetryAt    time.Time // when the open period ends; zero if none is running
 	Totals     Counts    // since New. They never go down, so the two streaks are left zero
 	Trips      uint64    // times it went from closed to open
+	Limit      int       // how many calls may wait for an overloaded upstream at once; 0 if there is no such limit
 }

@@ -1,16 +1,22 @@
 package circuitbreaker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/probe"
 )
 
 // halfOpenState lets a few calls through as probes, and their votes close the breaker or open it again.
+//
+// Unless the settings say how many probes there are and how they vote, it sees to it that the trial is fair: neither
+// one request that always fails nor the breaker's own refusals can keep it from closing.
 type halfOpenState struct {
 	baseState
 	probes  probe.Trial
+	terms   health.Terms
 	refusal *RejectedError
 }
 
@@ -31,57 +37,116 @@ func (s *halfOpenState) execute(req request) (reply, *RejectedError) {
 	return req.run(s.countRequest(t))
 }
 
-func (s *halfOpenState) admit(_ context.Context, settings *Settings) (ticket, *RejectedError) {
+// admit lets a call that is made under a running probe's context join that probe, which cannot succeed without it.
+func (s *halfOpenState) admit(ctx context.Context, settings *Settings) (ticket, *RejectedError) {
+	if p, ok := ctx.Value(s).(*probe.Probe); ok && s.probes.Running(p) {
+		return s.countRequest(ticket{to: s, probe: p, joined: true, began: s.cb.now()})
+	}
 	t, ok := s.takeProbe(settings)
 	if !ok {
-		return ticket{}, s.countRefusal(s.refusal)
+		return t, s.countRefusal(s.refusal)
 	}
 	return s.countRequest(t)
 }
 
 // takeProbe leases a probe slot. A probe outlives its lease if it never returns, so MaxConcurrent bounds those too.
 func (s *halfOpenState) takeProbe(settings *Settings) (ticket, bool) {
-	t := ticket{to: s, slots: &s.cb.probeSlots}
-	if !s.cb.mayProbe() || !t.slots.Take(settings.maxUnfinishedProbes(s.cb.slots.Held())) {
+	slots := &s.cb.probeSlots
+	if !s.cb.mayProbe() || !slots.Take(settings.maxUnfinishedProbes(s.cb.slots.Held())) {
 		return ticket{}, false
 	}
-	if t.probe = s.probes.Lease(settings.maxProbes(), settings.probeLease()); t.probe == nil {
-		t.slots.Free()
+	p := s.probes.Lease(settings.maxProbes(), s.lease(settings))
+	if p == nil {
+		slots.Free()
 		return ticket{}, false
 	}
+	s.cb.probes.Add(1)
 	s.cb.shareProbe()
-	return t, true
+	return ticket{to: s, slots: slots, probe: p, began: s.cb.now()}, true
 }
 
-// answer casts the probe's vote early, so that a long stream does not hold up the recovery.
-func (s *halfOpenState) answer(t ticket, r result) { s.vote(t.probe, r) }
+func (s *halfOpenState) lease(settings *Settings) time.Duration {
+	return cmp.Or(settings.ProbeLease, s.terms.Lease)
+}
+
+func (s *halfOpenState) wouldRefuse(settings *Settings) (*RejectedError, time.Duration) {
+	if s.cb.probeSlots.Held() >= settings.maxUnfinishedProbes(s.cb.slots.Held()) {
+		return s.refusal, 0
+	}
+	if free, in := s.probes.Free(settings.maxProbes(), s.lease(settings)); !free {
+		return s.refusal, in
+	}
+	return nil, 0
+}
+
+// progress lets a stream vote when it answers, so that a long one does not hold up the recovery. A long poll has
+// nothing to say yet, and makes room for another probe.
+func (s *halfOpenState) progress(t ticket, r result) {
+	fair := s.cb.settings.Load().fairTrials()
+	switch {
+	case r.outcome == Success && fair && s.terms.Proof > 0:
+		s.probes.ForAfter(t.probe, s.terms.Proof, func() { s.vote(t, r) })
+	case r.outcome != Ignored:
+		s.vote(t, r)
+	case fair:
+		s.probes.Release(t.probe)
+	}
+}
 
 func (s *halfOpenState) record(t ticket, r result) Outcome {
 	s.countResult(t, r, new(Counts))
-	s.vote(t.probe, r)
+	if !t.joined {
+		s.probes.End(t.probe)
+	} else if r.outcome == Ignored {
+		return Ignored // the vote stays with the call that it joined
+	}
+	s.vote(t, r)
 	return r.outcome
 }
 
-func (s *halfOpenState) vote(p *probe.Probe, r result) {
-	settings := s.cb.settings.Load()
+func (s *halfOpenState) vote(t ticket, r result) {
+	settings, start := s.cb.settings.Load(), s.start.Sub(s.cb.epoch)
 	switch r.outcome {
 	case Success:
-		if s.probes.For(p, settings.probeSuccesses()) {
+		s.cb.health.Probed(start, r.Call, true)
+		if s.probes.For(t.probe, settings.probeSuccesses()) {
 			s.cb.transition(s, s.cb.newRecovered(ReasonRecovered))
 		}
 	case Failure:
-		next := s.cb.newOpenAfter(ReasonProbeFailed, r.err) // before the vote, as it runs users' code that may never return
-		if s.probes.Against(p, settings.probeFailures()) {
+		s.cb.health.Probed(start, r.Call, false)
+		next := s.cb.newOpenAfterProbe(r.err) // before the vote, as it runs users' code that may never return
+		if settings.fairTrials() && !s.probes.Failed() {
+			doubt := health.Doubt{Start: start, Contested: s.cb.contested(), Personal: next.retryAfter > 0}
+			s.probes.Extend(s.cb.health.Extension(r.Call, doubt), s.terms.Await)
+		}
+		if s.probes.Against(t.probe, settings.probeFailures()) {
+			s.cb.health.OpenedBy(r.Ended, r.Call)
 			s.cb.transition(s, next)
 		}
 	case Ignored:
-		s.probes.Abstain(p)
+		// A probe that is cut short while calls are refused may have needed them, as one of an errgroup does.
+		if settings.fairTrials() && s.getCounts().Rejected > 0 && s.cb.health.Hasty(r.Call) {
+			s.probes.Widen()
+		}
+		s.probes.Abstain(t.probe)
 	}
 }
 
 func (s *halfOpenState) trip(to *openState) bool { return s.cb.transition(s, to) }
 
-func (s *halfOpenState) onEnter(number uint64, now time.Time) { s.number, s.start = number, now }
-func (s *halfOpenState) onLeave()                             { s.tally.Seal() }
-func (s *halfOpenState) getType() State                       { return StateHalfOpen }
-func (s *halfOpenState) describe() description                { return s.describeAs(StateHalfOpen) }
+func (s *halfOpenState) onEnter(number uint64, now time.Time) {
+	s.number, s.start, s.terms = number, now, s.cb.health.Terms()
+}
+
+func (s *halfOpenState) onLeave() {
+	s.probes.Stop()
+	s.tally.Seal()
+}
+
+func (s *halfOpenState) getType() State { return StateHalfOpen }
+
+func (s *halfOpenState) describe() description {
+	d := s.describeAs(StateHalfOpen)
+	d.troubled = true
+	return d
+}

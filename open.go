@@ -24,6 +24,7 @@ type openState struct {
 type deadline interface {
 	Set(at time.Time, ring func())
 	At() time.Time
+	Left() time.Duration
 	Passed() bool
 	Check() bool
 	PutOff(to time.Time) bool
@@ -32,19 +33,34 @@ type deadline interface {
 
 // newOpenFor returns an open state that lasts for d, or for the usual period if d is not positive.
 func (cb *CircuitBreaker) newOpenFor(why Reason, d time.Duration) *openState {
-	return &openState{baseState: baseState{cb: cb, origin: origin{reason: why, rank: lru.Last}}, deadline: new(alarm.Alarm), period: d}
+	return &openState{
+		baseState: baseState{cb: cb, origin: origin{reason: why, rule: Rule(why), rank: lru.Last}},
+		deadline:  new(alarm.Alarm), period: d,
+	}
 }
 
-// newOpenAfter returns the open state that follows a failure.
-func (cb *CircuitBreaker) newOpenAfter(why Reason, failure error) *openState {
-	s := cb.newOpenFor(why, 0)
-	s.err, s.retryAfter = failure, cb.askRetryAfter(failure)
+// newOpenBy returns the open state that follows a trip by a rule.
+func (cb *CircuitBreaker) newOpenBy(rule Rule, failure error) *openState {
+	s := cb.newOpenFor(ReasonTripped, 0)
+	s.rule, s.err = rule, failure
+	return s
+}
+
+func (cb *CircuitBreaker) newOpenAfterProbe(failure error) *openState {
+	s := cb.newOpenFor(ReasonProbeFailed, 0)
+	s.err = failure
+	return s.honouringRetryAfter()
+}
+
+// honouringRetryAfter makes the period at least as long as the failure asks for, if it has a RetryAfter method.
+func (s *openState) honouringRetryAfter() *openState {
+	s.retryAfter = s.cb.askRetryAfter(s.err)
 	return s
 }
 
 func (cb *CircuitBreaker) newForcedOpen(why Reason) *openState {
 	return &openState{
-		baseState: baseState{cb: cb, origin: origin{reason: why, force: forcedOpen, rank: lru.Never}},
+		baseState: baseState{cb: cb, origin: origin{reason: why, rule: RuleForced, force: forcedOpen, rank: lru.Never}},
 		deadline:  alarm.Never{}, why: byForce,
 	}
 }
@@ -63,6 +79,10 @@ func (s *openState) refuse() *RejectedError {
 	return s.countRefusal(s.refusal.Load())
 }
 
+func (s *openState) wouldRefuse(*Settings) (*RejectedError, time.Duration) {
+	return s.refusal.Load(), s.deadline.Left()
+}
+
 // expire ends the state if its deadline has passed. Callers ask as well as the timer, so the period is exact even if
 // the timer is late.
 func (s *openState) expire() bool {
@@ -75,7 +95,10 @@ func (s *openState) expire() bool {
 
 // trip only lengthens the period.
 func (s *openState) trip(to *openState) bool {
-	return s.cb.updateIfCurrent(s, func() bool { return s.lengthen(to.endFrom(time.Now())) })
+	return s.cb.updateIfCurrent(s, func() bool {
+		s.rule = to.rule // a fleet tells a command from a health check by it
+		return s.lengthen(to.endFrom(time.Now()))
+	})
 }
 
 // lengthen puts off the deadline, and reports false if that has passed already. The caller holds the breaker's lock.
@@ -120,6 +143,6 @@ func (s *openState) getType() State { return StateOpen }
 
 func (s *openState) describe() description {
 	d := s.describeAs(StateOpen)
-	d.retryAt = s.deadline.At()
+	d.retryAt, d.troubled = s.deadline.At(), true
 	return d
 }

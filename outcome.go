@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/health"
 )
 
 // Outcome is how a call counts.
@@ -94,27 +97,34 @@ func (e *markedError) Error() string           { return fmt.Sprint(e.err) } // S
 func (e *markedError) Unwrap() error           { return e.err }
 func (e *markedError) BreakerOutcome() Outcome { return e.outcome }
 
-// A result is how a call ended, as its state is told.
+// A result is how a call ended, or how far it has come, as its state is told.
 type result struct {
-	outcome  Outcome
-	err      error // never nil for a failure
-	progress progress
+	health.Call
+	err       error // never nil for a failure
+	outcome   Outcome
+	stage     stage // before this result
+	abandoned bool  // its caller cancelled it
 }
 
-// progress is how far a call had come when it ended.
-type progress int32
+// A stage is the set of things that have happened to a call. It is empty while the call waits for its answer.
+type stage uint32
 
 const (
-	unanswered progress = iota
-	abandoned           // unanswered, and cancelled by its caller
-	answeredInTime
-	answeredLate
+	answered stage = 1 << iota
+	late           // the answer came after SlowCall or CallTimeout
+	polling        // it is a long poll
+	over           // its result has been taken, by its caller or by CallTimeout
+	settled        // its permit has been settled
 )
+
+// parked reports whether the call has stopped waiting for the upstream, although it is still running.
+func (s stage) parked() bool { return s&(answered|polling) != 0 }
 
 // The causes of failures that have no error of their own.
 var (
 	errPanicked = errors.New("call panicked or ended its goroutine")
 	errSlow     = errors.New("call outlasted SlowCall")
+	errSilent   = errors.New("calls are waiting, and none has been answered")
 	errTimedOut = fmt.Errorf("call outlasted CallTimeout: %w", context.DeadlineExceeded)
 )
 
@@ -125,32 +135,39 @@ func (c *call) judge(r *result) {
 	if marked, ok := err.(*markedError); ok { //nolint:errorlint // subscribers get the error as it was before Mark
 		r.err = marked.err
 	}
-	switch took := c.elapsed(); {
-	case c.tooLate(took):
-		r.err = errTimedOut
-	case r.progress == answeredLate || r.progress == unanswered && c.tooSlow(took):
-		r.err = cmp.Or(r.err, errSlow)
+	switch took := r.Ended - r.Began; {
+	case r.stage&polling == 0 && c.tooLate(took):
+		r.err, r.TimedOut = errTimedOut, true
+	case r.stage&late != 0 || !r.stage.parked() && c.tooSlow(took):
+		r.err, r.TimedOut = cmp.Or(r.err, errSlow), true
 	default:
-		var cancelled bool
-		if r.outcome, cancelled = c.classify(err); cancelled {
-			r.progress = max(r.progress, abandoned)
-		}
+		c.classify(err, r)
 	}
 }
 
-// classify returns the outcome of a call that returned err in time, and whether its caller had cancelled it.
-func (c *call) classify(err error) (outcome Outcome, cancelled bool) {
+// classify sets the outcome of r, for a call that returned err in time.
+func (c *call) classify(err error, r *result) {
 	if err == nil {
-		return Success, false
+		r.outcome = Success
+		return
 	}
 	defer c.cb.recoverHook(c.settings, "Classify") // a panic leaves the outcome a Failure
 	if c.cancelled(err) {
-		return Ignored, true
+		r.outcome, r.abandoned = Ignored, true
+		return
 	}
-	if said, says := OutcomeOf(err); says || c.settings.Classify == nil {
-		return said, false
+	var says bool
+	if r.outcome, says = OutcomeOf(err); !says && c.settings.Classify != nil {
+		r.outcome = c.settings.Classify(err).orFailure()
 	}
-	return c.settings.Classify(err).orFailure(), false
+	// Only the monitor asks, and only about the calls that it has timed.
+	r.TimedOut = r.outcome == Failure && r.Began != 0 && !r.stage.parked() &&
+		(r.Allowed > 0 && r.Ended-r.Began >= r.Allowed || isTimeout(err))
+}
+
+func isTimeout(err error) bool {
+	defer func() { _ = recover() }() // a method of a nil pointer
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 func (c *call) tooLate(took time.Duration) bool {
@@ -172,8 +189,8 @@ func (c *call) cancelled(err error) bool {
 var (
 	// ErrRejected matches, with [errors.Is], every refusal.
 	ErrRejected = errors.New("circuit breaker refused the call")
-	// ErrOpenState matches, with [errors.Is], a refusal by a breaker that is open, half-open with no free slot, or
-	// ramping up.
+	// ErrOpenState matches, with [errors.Is], a refusal by a breaker that is open, half-open with no free slot, ramping
+	// up, or limiting the calls to an overloaded upstream.
 	ErrOpenState = errors.New("circuit breaker is open")
 	// ErrMaxConcurrent matches, with [errors.Is], a refusal because MaxConcurrent calls are in flight.
 	ErrMaxConcurrent = errors.New("circuit breaker is at MaxConcurrent")
@@ -192,20 +209,29 @@ type RejectedError struct {
 }
 
 // A refusalReason completes the message, where the state alone does not explain a refusal.
-type refusalReason string
+type refusalReason uint8
 
 const (
-	byForce         refusalReason = " (forced)"
-	noFreeProbe     refusalReason = " and has no free probe slot"
-	rampingUp       refusalReason = " but still ramping up"
-	atMaxConcurrent refusalReason = " but has MaxConcurrent calls in flight"
+	rampingUp refusalReason = iota + 1
+	limiting
+	atMaxConcurrent
+	noFreeProbe
+	byForce
 )
+
+var refusalReasons = [...]string{
+	rampingUp:       " but still ramping up",
+	limiting:        " but limiting calls to an overloaded upstream",
+	atMaxConcurrent: " but has MaxConcurrent calls in flight",
+	noFreeProbe:     " and has no free probe slot",
+	byForce:         " (forced)",
+}
 
 func (e *RejectedError) Error() string {
 	if e.Name == "" {
-		return fmt.Sprintf("circuit breaker is %s%s", e.State, e.why)
+		return fmt.Sprintf("circuit breaker is %s%s", e.State, refusalReasons[e.why])
 	}
-	return fmt.Sprintf("circuit breaker %q is %s%s", e.Name, e.State, e.why)
+	return fmt.Sprintf("circuit breaker %q is %s%s", e.Name, e.State, refusalReasons[e.why])
 }
 
 // Is makes a refusal match [ErrRejected], and either [ErrOpenState] or [ErrMaxConcurrent].
@@ -222,13 +248,19 @@ func (e RejectedError) BreakerOutcome() Outcome { return Ignored }
 // waived reports whether e is a refusal that DryRun does not carry out.
 func (e *RejectedError) waived(s *Settings) bool { return e != nil && s.DryRun && e.why != byForce }
 
-// A lazyRefusal is a closed state's refusal. It is made when first needed, so that an idle breaker stays small and a
-// busy one allocates nothing.
-type lazyRefusal struct{ atomic.Pointer[RejectedError] }
+// A lazyRefusal holds a closed state's refusals. They are made when first needed, so that an idle breaker stays small
+// and a busy one allocates nothing.
+type lazyRefusal struct {
+	atomic.Pointer[[atMaxConcurrent + 1]RejectedError]
+}
 
 func (l *lazyRefusal) get(cb *CircuitBreaker, why refusalReason) *RejectedError {
 	if l.Load() == nil {
-		l.Store(&RejectedError{Name: cb.name, State: StateClosed, why: why})
+		var all [atMaxConcurrent + 1]RejectedError
+		for i := range all {
+			all[i] = RejectedError{Name: cb.name, State: StateClosed, why: refusalReason(i)}
+		}
+		l.Store(&all)
 	}
-	return l.Load()
+	return &l.Load()[why]
 }

@@ -154,7 +154,7 @@ func (r remote) JoinOutage(shared hook.Outage, over time.Time) {
 		// As if it had just recovered, from a period as long as the time that the outage has left.
 		now, trips := time.Now(), o.Trips
 		o.Open(now, refused)
-		o.Close(now, refused)
+		o.Close(now)
 		o.WasOpen(over.Sub(now))
 		o.Trips = trips
 	}

@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/outage"
 	"github.com/circuitbreaker/circuitbreaker/internal/window"
 )
@@ -15,7 +16,12 @@ import (
 // Settings configure a breaker. The zero value is a good one.
 //
 // ConsecutiveFailures, FailureRate and ReadyToTrip are the trip rules. They are checked after each failure, and
-// any that is set can open the breaker. With none set, ConsecutiveFailures is 6.
+// any that is set can open the breaker. With none set the breaker learns what is usual, opens when successes stop or
+// calls get no answer, and limits the calls to an overloaded upstream. While it is new or has few calls, six failures
+// in a row open it.
+//
+// MaxProbes, ProbeSuccesses and ProbeFailures fix the trial. With none set, one probe decides unless it may have been
+// unfair, and then a few more get their chance.
 type Settings struct {
 	// Name identifies the breaker in errors, logs, metrics and a fleet.
 	Name string
@@ -49,7 +55,8 @@ type Settings struct {
 	ProbeSuccesses int
 	// ProbeFailures is how many probes must fail to open it again. Default: 1.
 	ProbeFailures int
-	// ProbeLease is how long a probe may hold its slot. Its result still counts after that. Default: 10 s.
+	// ProbeLease is how long a probe may hold its slot. Its result still counts after that. Default: ten times the
+	// usual latency, from 2 s to 10 s.
 	ProbeLease time.Duration
 	// RampUp is the time after a recovery over which the share of calls admitted grows from a tenth to all.
 	// Default: off.
@@ -75,11 +82,10 @@ type Settings struct {
 }
 
 const (
-	defaultConsecutiveFailures = 6
-	defaultMinCalls            = 20
-	defaultWindow              = 10 * time.Second
-	defaultProbeLease          = 10 * time.Second
-	maxWindowCalls             = 1_000_000
+	defaultMinCalls   = 20
+	defaultWindow     = 10 * time.Second
+	defaultProbeLease = 10 * time.Second
+	maxWindowCalls    = 1_000_000
 )
 
 func (s *Settings) maxProbes() int            { return cmp.Or(s.MaxProbes, 1) }
@@ -107,6 +113,24 @@ func (s *Settings) minCalls() uint64 {
 	return uint64(cmp.Or(s.MinCalls, min(s.WindowCalls, defaultMinCalls), defaultMinCalls))
 }
 
+func (s *Settings) hasTripRule() bool {
+	return s.ConsecutiveFailures > 0 || s.FailureRate > 0 || s.ReadyToTrip != nil
+}
+
+// monitorRole leaves to the monitor the decisions that no setting makes.
+func (s *Settings) monitorRole() health.Role {
+	switch {
+	case s.hasTripRule():
+		return health.Watch
+	case s.MaxConcurrent > 0:
+		return health.Trip
+	}
+	return health.TripAndLimit
+}
+
+// fairTrials reports whether it is left to the breaker how many probes a trial takes.
+func (s *Settings) fairTrials() bool { return s.MaxProbes|s.ProbeSuccesses|s.ProbeFailures == 0 }
+
 // streakLimit returns how many failures in a row trip the breaker, or 0 if only ReadyToTrip can tell.
 func (s *Settings) streakLimit() uint64 {
 	limit := uint64(s.ConsecutiveFailures)
@@ -114,7 +138,7 @@ func (s *Settings) streakLimit() uint64 {
 		return min(cmp.Or(limit, s.minCalls()), s.minCalls())
 	}
 	if limit == 0 && s.ReadyToTrip == nil {
-		return defaultConsecutiveFailures
+		return health.Streak
 	}
 	return limit
 }

@@ -55,6 +55,9 @@ type state interface {
 	execute(req request) (reply, *RejectedError)
 	// admit decides as execute does, for a caller that runs the call itself.
 	admit(context.Context, *Settings) (ticket, *RejectedError)
+	// wouldRefuse is admit for a caller that only asks: it takes and counts nothing. With a refusal comes the time after
+	// which to ask again, or 0 if only a transition or the end of a call can change the answer.
+	wouldRefuse(*Settings) (*RejectedError, time.Duration)
 
 	// onEnter starts the generation. It runs under the breaker's lock, before any call sees the state.
 	onEnter(number uint64, now time.Time)
@@ -72,18 +75,22 @@ type state interface {
 
 // A recorder hears how the calls that it admitted turn out. The open state admits none, so it is not one.
 type recorder interface {
-	// answer is told that a stream has begun, well or too late.
-	answer(ticket, result)
+	// progress is told that a running call has answered, in time (a success) or not (a failure), or that it is a long
+	// poll (ignored).
+	progress(ticket, result)
 	// record counts the result of a call, and returns the outcome as it was counted.
 	record(ticket, result) Outcome
 }
 
 // A ticket is a state's permission for one call. The state gets it back with the result.
 type ticket struct {
-	to    recorder // nil for a refused call that runs because of DryRun
-	shard *tally.Shard
-	slots *gate.Slots  // where the call holds a slot, if it does
-	probe *probe.Probe // if the call is one
+	to     recorder // nil for a refused call that runs because of DryRun
+	shard  *tally.Shard
+	slots  *gate.Slots   // where the call holds a slot, if it does
+	probe  *probe.Probe  // if the call is one
+	began  time.Duration // on the breaker's clock, if the state wants the call timed
+	ahead  int32         // the calls that were waiting then
+	joined bool          // the call is part of a probe that was leased for another
 }
 
 // stale is the refusal of a state that has ended. No caller sees it: the breaker asks the next state instead.
@@ -93,15 +100,19 @@ var stale = new(RejectedError)
 type description struct {
 	Generation
 	origin
-	retryAt time.Time // when an open period ends
+	retryAt  time.Time // when an open period ends
+	troubled bool      // the generation is part of an outage
 }
 
 // An origin is what a state was made with.
 type origin struct {
 	reason Reason
 	err    error // the failure that began the generation, if one did
+	rule   Rule  // what an outage that begins in this generation is put down to
 	force  force
 	rank   lru.Rank // how hard a full group tries to keep the breaker
+
+	afterReset bool // it ends any outage for good
 }
 
 // A force names the command that made a state, if that holds until the next command.
@@ -142,7 +153,7 @@ func (s *baseState) countRequest(t ticket) (ticket, *RejectedError) {
 
 // countRefusal counts a refusal and returns it.
 func (s *baseState) countRefusal(refusal *RejectedError) *RejectedError {
-	if !s.tally.Reject() {
+	if refusal == stale || !s.tally.Reject() {
 		return stale
 	}
 	return refusal
@@ -155,7 +166,7 @@ func (s *baseState) countResult(t ticket, r result, recent *Counts) (current boo
 	case Success:
 		current = s.tally.Succeed(t.shard)
 	case Failure:
-		current = s.tally.Fail(r.progress == answeredInTime, (*tally.Counts)(recent))
+		current = s.tally.Fail(r.BrokeOff, (*tally.Counts)(recent))
 	case Ignored:
 		current = s.tally.Ignore()
 	}

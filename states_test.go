@@ -185,8 +185,8 @@ func TestHungUpstreamTrips(t *testing.T) {
 	Bubble(t, Settings{}, func(t *testing.T, r *Rig) {
 		Equal(t, abandon(r, 5*time.Second, false), Ignored)
 		Equal(t, abandon(r, 5*time.Second, false), Ignored)
-		Equal(t, abandon(r, 5*time.Second-1, false), Ignored)
-		Equal(t, abandon(r, 1, false), Failure)
+		Equal(t, abandon(r, 4*time.Second, false), Ignored)
+		Equal(t, abandon(r, time.Second, false), Failure)
 		r.Admit().Cancel()
 		for range 5 {
 			Equal(t, abandon(r, 5*time.Second, false), Failure)
@@ -388,7 +388,7 @@ func TestWhenAnOutageIsOver(t *testing.T) {
 func TestAdaptivePeriod(t *testing.T) {
 	// periodAfter returns the period that an outage has reached, with one call each gap.
 	periodAfter := func(age, gap time.Duration) (period time.Duration) {
-		Bubble(t, Settings{}, func(t *testing.T, r *Rig) {
+		Bubble(t, Settings{MaxProbes: 1}, func(t *testing.T, r *Rig) {
 			r.Trip(time.Hour) // an earlier outage, which must not count
 			for range 100_000 {
 				_ = r.Call(nil)

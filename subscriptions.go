@@ -2,7 +2,6 @@ package circuitbreaker
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"log/slog"
 	"runtime/debug"
@@ -65,10 +64,10 @@ func (s *subscribers) any() bool {
 	return s != nil && s.leave.Len()+s.transition.Len()+s.enter.Len() > 0
 }
 
-// An event is a transition, with what the log needs.
+// An event is a transition, and what the log says of it. One about a limit has only lines.
 type event struct {
 	Transition
-	edge     outage.Edge
+	lines    []logLine
 	cb       *CircuitBreaker
 	settings *Settings
 }
@@ -88,54 +87,25 @@ func (cb *CircuitBreaker) needSubscribers() *subscribers {
 }
 
 // announce queues a transition for those who are subscribed now. The breaker's lock keeps the queue in order.
-func (cb *CircuitBreaker) announce(ended Generation, entered description, edge outage.Edge) {
+func (cb *CircuitBreaker) announce(ended Generation, entered description, change outage.Change) {
 	a, settings := cb.needSubscribers(), cb.settings.Load()
+	e := &event{cb: cb, settings: settings, Transition: Transition{
+		Name: cb.name, From: ended.State, To: entered.State, Reason: entered.reason, Err: entered.err,
+		Ended: ended, Forced: entered.force != notForced, RetryAt: entered.retryAt,
+	}}
 	var listeners []*notify.Listener[*event]
-	if settings.Logger != nil {
+	if limitLines := cb.limitLines(); settings.Logger != nil {
+		e.lines = append([]logLine{cb.transitionLine(e.Transition, change)}, limitLines...)
 		listeners = append(listeners, logListener)
 	}
 	listeners = a.transition.AppendTo(a.leave.AppendTo(listeners))
 	if g := cb.group.Load(); g != nil {
 		listeners = g.subscribers.AppendTo(listeners)
 	}
-	if listeners = a.enter.AppendTo(listeners); len(listeners) == 0 {
-		return
+	if listeners = a.enter.AppendTo(listeners); len(listeners) > 0 {
+		a.queue.Push(e, listeners)
 	}
-	a.queue.Push(&event{edge: edge, cb: cb, settings: settings, Transition: Transition{
-		Name: cb.name, From: ended.State, To: entered.State, Reason: entered.reason, Err: entered.err,
-		Ended: ended, Forced: entered.force != notForced, RetryAt: entered.retryAt,
-	}}, listeners)
 }
-
-// logListener tells an outage in two lines, its start and its end, and leaves the probes to the debug level.
-var logListener = &notify.Listener[*event]{Hear: func(e *event) {
-	defer e.cb.recoverHook(&Settings{}, "log handler")
-
-	level, message := slog.LevelDebug, "circuit breaker is "+e.To.String()
-	attrs := []slog.Attr{slog.String("breaker", e.Name), slog.String("reason", string(e.Reason))}
-	switch {
-	case e.edge.Tripped:
-		level, message = slog.LevelWarn, "circuit breaker opened"
-	case e.edge.Recovered:
-		level, message = slog.LevelInfo, "circuit breaker recovered"
-		attrs = append(attrs, slog.Duration("after", e.edge.Downtime), slog.Uint64("refused", e.edge.Refused))
-	case e.Reason == ReasonManual || e.Forced:
-		level = slog.LevelInfo
-	}
-	if e.Err != nil {
-		attrs = append(attrs, slog.Any("cause", e.Err))
-	}
-	if !e.RetryAt.IsZero() {
-		attrs = append(attrs, slog.Duration("period", e.RetryAt.Sub(e.Ended.End).Round(time.Millisecond)))
-	}
-	if e.Forced {
-		attrs = append(attrs, slog.Bool("forced", true))
-	}
-	if e.settings.DryRun {
-		attrs = append(attrs, slog.Bool("dry_run", true))
-	}
-	e.settings.Logger.LogAttrs(context.Background(), level, message, attrs...)
-}}
 
 // recoverHook is deferred around users' code. It stops a panic and logs it.
 func (cb *CircuitBreaker) recoverHook(s *Settings, hook string) {

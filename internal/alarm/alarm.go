@@ -27,6 +27,9 @@ func (Never) Set(time.Time, func()) {}
 // At returns the zero time.
 func (Never) At() time.Time { return time.Time{} }
 
+// Left returns 0, as there is nothing to wait for.
+func (Never) Left() time.Duration { return 0 }
+
 // Passed reports false.
 func (Never) Passed() bool { return false }
 
@@ -72,6 +75,9 @@ func (a *Alarm) At() time.Time {
 	defer a.mu.Unlock()
 	return a.at
 }
+
+// Left returns the time until the deadline. It is positive, even if that has just passed.
+func (a *Alarm) Left() time.Duration { return max(time.Until(a.At()), 1) }
 
 // Passed reports whether the deadline has come. Once it has said so, the deadline cannot be put off.
 func (a *Alarm) Passed() bool {

@@ -14,7 +14,8 @@ import (
 	. "github.com/circuitbreaker/circuitbreaker/internal/testkit/rig" //nolint:revive // likewise
 )
 
-// model is the manual as one plain sequential program. It shares no code with the breaker.
+// model is the manual as one plain sequential program, for a breaker whose trip rule and trial are set. It shares no
+// code with the breaker.
 type model struct {
 	s       Settings
 	now     time.Time
@@ -72,7 +73,7 @@ func (m *model) admit() (c *modelCall, refusal error) {
 		if c.probe {
 			unfinished++
 		}
-		if c.probe && c.gen == m.gen.Number && !c.voted && m.now.Sub(c.began) < cmp.Or(c.s.ProbeLease, 10*time.Second) {
+		if c.probe && c.gen == m.gen.Number && !c.voted && m.now.Sub(c.began) < m.s.ProbeLease {
 			probes++
 		}
 	}
@@ -121,8 +122,9 @@ func (m *model) answer(c *modelCall) {
 	}
 }
 
-// finish ends a call that returned err, and whose caller may have cancelled it.
-func (m *model) finish(c *modelCall, err error, cancelled bool) Outcome {
+// finish ends a call that returned err, and whose caller may have cancelled it. Whether a cancelled call had
+// waited long depends on the usual latency, so the model takes the breaker's word for that, after 10 s of them.
+func (m *model) finish(c *modelCall, err error, cancelled bool, got Outcome) Outcome {
 	m.calls = slices.DeleteFunc(m.calls, func(other *modelCall) bool { return other == c })
 	outcome := Failure
 	switch {
@@ -134,7 +136,7 @@ func (m *model) finish(c *modelCall, err error, cancelled bool) Outcome {
 	case cancelled:
 		outcome = Ignored
 		if !c.answered && !c.dry && !c.probe && c.gen == m.gen.Number {
-			if m.hangingFrom = cmp.Or(m.hangingFrom, m.now); m.now.Sub(m.hangingFrom) >= 10*time.Second {
+			if m.hangingFrom = cmp.Or(m.hangingFrom, m.now); m.now.Sub(m.hangingFrom) >= 10*time.Second && got == Failure {
 				outcome = Failure
 			}
 		}
@@ -186,7 +188,7 @@ func (m *model) vote(c *modelCall, o Outcome) {
 func (m *model) ruleIsMet() bool {
 	streak := int(m.gen.Counts.ConsecutiveFailures)
 	if m.s.FailureRate == 0 {
-		return streak >= cmp.Or(m.s.ConsecutiveFailures, 6)
+		return streak >= m.s.ConsecutiveFailures
 	}
 	var results, failures int
 	for i, r := range m.window {
@@ -251,7 +253,7 @@ func randomSettings(rng *rand.Rand) Settings {
 	sometimes := func(d time.Duration) time.Duration { return []time.Duration{0, 0, d}[rng.IntN(3)] }
 	s := Settings{
 		ConsecutiveFailures: rng.IntN(5), OpenTimeout: time.Duration(1+rng.IntN(4)) * time.Second,
-		MaxProbes: rng.IntN(4), ProbeSuccesses: rng.IntN(4), ProbeFailures: rng.IntN(3), ProbeLease: sometimes(2 * time.Second),
+		MaxProbes: 1 + rng.IntN(3), ProbeSuccesses: rng.IntN(4), ProbeFailures: rng.IntN(3), ProbeLease: cmp.Or(sometimes(2*time.Second), 10*time.Second),
 		Classify: ByName, SlowCall: sometimes(3 * time.Second), CallTimeout: sometimes(4500 * time.Millisecond),
 		MaxConcurrent: int(sometimes(3)), DryRun: rng.IntN(6) == 0,
 	}
@@ -260,6 +262,8 @@ func randomSettings(rng *rand.Rand) Settings {
 		s.FailureRate, s.MinCalls, s.Window = 0.5, 3+rng.IntN(4), 10*time.Second
 	case 1:
 		s.FailureRate, s.MinCalls, s.WindowCalls = 0.6, 3+rng.IntN(3), 5+rng.IntN(2)*10
+	default:
+		s.ConsecutiveFailures = cmp.Or(s.ConsecutiveFailures, 6)
 	}
 	return s
 }
@@ -285,7 +289,8 @@ func (m *model) step(r *Rig, rng *rand.Rand) {
 		if cancelled {
 			c.cancel()
 		}
-		if got, want := c.permit.Done(err), m.finish(c, err, cancelled); got != want {
+		got := c.permit.Done(err)
+		if want := m.finish(c, err, cancelled, got); got != want {
 			r.T.Fatalf("Done: got %v, want %v", got, want)
 		}
 	case n < 160:

@@ -55,26 +55,3 @@ func (r *Ramp) Admits(start time.Time) bool {
 	}
 	return rand.Float64() < firstShare+(1-firstShare)*float64(elapsed)/float64(length)
 }
-
-// A Stopwatch measures how long something has gone on without a break.
-type Stopwatch struct{ since atomic.Pointer[time.Time] }
-
-// Run starts the watch unless it is running, and returns its reading.
-func (s *Stopwatch) Run() time.Duration {
-	if since := s.since.Load(); since != nil {
-		return time.Since(*since)
-	}
-	now := time.Now()
-	s.since.CompareAndSwap(nil, &now)
-	return 0
-}
-
-// Running reports whether the watch is running.
-func (s *Stopwatch) Running() bool { return s.since.Load() != nil }
-
-// Reset stops the watch. It writes nothing if the watch is stopped.
-func (s *Stopwatch) Reset() {
-	if s.since.Load() != nil {
-		s.since.Store(nil)
-	}
-}

@@ -14,7 +14,7 @@ import (
 )
 
 // A Rank says how much a value wants to stay.
-type Rank int
+type Rank uint8
 
 // The ranks, in the order of eviction.
 const (

@@ -1,4 +1,4 @@
-// Package outage remembers what one open period needs to know about those before it, and chooses its length.
+// Package outage keeps the record of a breaker's outages, and chooses the length of each open period from those before.
 //
 // Wherever a method takes refused, that is the breaker's total of refusals so far.
 package outage
@@ -15,9 +15,8 @@ type Backoff struct {
 
 	lastOpen time.Duration
 
-	down            bool      // open or half-open
-	changed         time.Time // when down last changed
-	refusedAtChange uint64
+	down    bool      // open or half-open
+	changed time.Time // when down last changed
 }
 
 // Open notes the start of an open period.
@@ -26,7 +25,7 @@ func (o *Backoff) Open(now time.Time, refused uint64) {
 		if o.Periods == 0 || now.Sub(o.changed) >= o.lastOpen {
 			o.Began, o.RefusedAtBegin, o.Periods = now, refused, 0
 		}
-		o.down, o.changed, o.refusedAtChange = true, now, refused
+		o.down, o.changed = true, now
 		o.Trips++
 	}
 	o.Periods++
@@ -39,26 +38,11 @@ func (o *Backoff) Down() bool { return o.down }
 func (o *Backoff) WasOpen(d time.Duration) { o.lastOpen = d }
 
 // Close notes the start of a closed generation.
-func (o *Backoff) Close(now time.Time, refused uint64) {
+func (o *Backoff) Close(now time.Time) {
 	if o.down {
-		o.down, o.changed, o.refusedAtChange = false, now, refused
+		o.down, o.changed = false, now
 	}
 }
 
 // Forget makes the next trip the first of a new outage.
 func (o *Backoff) Forget() { o.Periods = 0 }
-
-// An Edge describes a transition as an operator sees it. It is zero for those between a trip and its recovery.
-type Edge struct {
-	Tripped, Recovered bool
-	Downtime           time.Duration // of a recovery: the time since the trip
-	Refused            uint64        // of a recovery: the calls refused since the trip
-}
-
-// EdgeSince describes the one transition that separates o from before.
-func (o *Backoff) EdgeSince(before Backoff) Edge {
-	if o.down || !before.down {
-		return Edge{Tripped: o.down && !before.down}
-	}
-	return Edge{Recovered: true, Downtime: o.changed.Sub(before.changed), Refused: o.refusedAtChange - before.refusedAtChange}
-}

@@ -1,4 +1,4 @@
-// Package probe leases the slots of a half-open breaker and counts its probes' votes.
+// Package probe leases the slots of a half-open breaker, and counts its probes' votes.
 package probe
 
 import (
@@ -7,58 +7,173 @@ import (
 	"time"
 )
 
-// A Probe is one trial call.
+const (
+	// extraSlots is how many slots an extension adds while it lasts, and Widen for good, up to maxWidened.
+	extraSlots = 3
+	maxWidened = 1024
+)
+
+// A Probe is one trial call, with any calls that are made on its behalf. It has one vote.
 type Probe struct {
-	expires time.Time
-	spent   bool // it has voted or abstained
+	began  time.Time
+	voted  bool // or abstained
+	noSlot bool
+	ended  bool
+	timer  *time.Timer
 }
 
 // A Trial is the probes of one half-open generation. The zero value is ready to use.
 type Trial struct {
 	mu                  sync.Mutex
-	holders             []*Probe
+	undecided           []*Probe // those that may still hold a slot or be awaited
 	successes, failures int
-	decided             bool
+	widened             int
+	extendedUntil       time.Time
+	await               time.Duration
+	over                bool
 }
 
-// Lease takes one of slots for at most term. It returns nil if none is free, or the trial is decided.
-func (p *Trial) Lease(slots int, term time.Duration) *Probe {
+// Lease returns a new probe, unless the trial is over or slots probes that are younger than lease have yet to vote.
+func (t *Trial) Lease(slots int, lease time.Duration) *Probe {
 	now := time.Now()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.holders) >= slots {
-		p.holders = slices.DeleteFunc(p.holders, func(h *Probe) bool { return h.spent || !now.Before(h.expires) })
-	}
-	if p.decided || len(p.holders) >= slots {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if free, _ := t.free(now, slots, lease); !free {
 		return nil
 	}
-	probe := &Probe{expires: now.Add(term)}
-	p.holders = append(p.holders, probe)
-	return probe
+	p := &Probe{began: now}
+	t.undecided = append(t.undecided, p)
+	return p
+}
+
+// Free reports whether Lease would return a probe and, if not, in how long the first lease runs out.
+func (t *Trial) Free(slots int, lease time.Duration) (free bool, in time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.free(time.Now(), slots, lease)
+}
+
+func (t *Trial) free(now time.Time, slots int, lease time.Duration) (free bool, in time.Duration) {
+	extra := t.widened
+	if now.Before(t.extendedUntil) {
+		extra += extraSlots
+	}
+	if len(t.undecided)-extra < slots {
+		return !t.over, lease
+	}
+	t.undecided = slices.DeleteFunc(t.undecided, func(p *Probe) bool {
+		return p.voted || p.timer == nil && now.Sub(p.began) >= max(lease, t.await)
+	})
+	held, in := 0, lease
+	for _, p := range t.undecided {
+		if left := lease - now.Sub(p.began); left > 0 && !p.noSlot {
+			held, in = held+1, min(in, left)
+		}
+	}
+	return !t.over && held-extra < slots, in
 }
 
 // For casts a vote for closing, and reports whether it decided the trial by being the last one needed.
-func (p *Trial) For(probe *Probe, needed int) bool { return p.vote(probe, &p.successes, needed) }
-
-// Against is For, for opening again.
-func (p *Trial) Against(probe *Probe, needed int) bool { return p.vote(probe, &p.failures, needed) }
-
-// Abstain frees the probe's slot without a vote.
-func (p *Trial) Abstain(probe *Probe) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	probe.spent = true
-}
-
-// vote frees the slot. A probe has one vote, which it keeps when its lease runs out.
-func (p *Trial) vote(probe *Probe, side *int, needed int) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if probe.spent || p.decided {
+func (t *Trial) For(p *Probe, needed int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.vote(p) {
 		return false
 	}
-	probe.spent = true
-	*side++
-	p.decided = *side >= needed
-	return p.decided
+	t.successes++
+	t.over = t.successes >= needed
+	return t.over
+}
+
+// ForAfter runs vote once d has passed, unless p has voted or the trial is over by then.
+func (t *Trial) ForAfter(p *Probe, d time.Duration, vote func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p.timer == nil && !p.voted && !t.over {
+		p.timer = time.AfterFunc(d, vote)
+	}
+}
+
+// Against is For, for opening again. In a trial that was extended it decides only once the extension is over, and the
+// probes that began in time have voted or been awaited.
+func (t *Trial) Against(p *Probe, needed int) bool {
+	now := time.Now()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.vote(p) {
+		return false
+	}
+	t.failures++
+	awaited := func(q *Probe) bool { return !q.voted && q.began.Before(t.extendedUntil) && now.Sub(q.began) < t.await }
+	t.over = t.failures >= needed && !now.Before(t.extendedUntil) && !slices.ContainsFunc(t.undecided, awaited)
+	return t.over
+}
+
+// Abstain frees the probe's slot without a vote.
+func (t *Trial) Abstain(p *Probe) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.vote(p)
+}
+
+// vote uses up p's vote, and reports whether it counts. A probe keeps its vote when its lease runs out.
+func (t *Trial) vote(p *Probe) bool {
+	counts := !p.voted && !t.over
+	if p.voted = true; p.timer != nil {
+		p.timer.Stop()
+	}
+	return counts
+}
+
+// Failed reports whether a probe has voted against.
+func (t *Trial) Failed() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.failures > 0
+}
+
+// Extend admits more probes for d, and keeps failures from deciding until each of those has run for await.
+func (t *Trial) Extend(d, await time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.extendedUntil, t.await = time.Now().Add(d), await
+}
+
+// Widen adds slots for the rest of the trial.
+func (t *Trial) Widen() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.widened = min(t.widened+extraSlots, maxWidened)
+}
+
+// Release frees p's slot, and leaves it its vote.
+func (t *Trial) Release(p *Probe) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p.noSlot = true
+}
+
+// End notes that the call for which p was leased has ended.
+func (t *Trial) End(p *Probe) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p.ended = true
+}
+
+// Running reports whether the call for which p was leased is still running.
+func (t *Trial) Running(p *Probe) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !p.ended
+}
+
+// Stop ends the trial and its timers.
+func (t *Trial) Stop() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.over = true
+	for _, p := range t.undecided {
+		t.vote(p)
+	}
+	t.undecided = nil
 }

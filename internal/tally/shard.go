@@ -53,6 +53,21 @@ func bump(counter *atomic.Uint64) (counted, collided bool) {
 
 func seal(counter *atomic.Uint64) uint64 { return counter.Add(sealed) - sealed }
 
+// shard returns the shard in which this processor counts.
+func (t *Tally) shard() *Shard {
+	if more := t.more.Load(); more != nil {
+		return ownShard(*more)
+	}
+	return &t.first
+}
+
+func ownShard(shards []paddedShard) *Shard {
+	tok := tokens.Get().(*token)
+	i := tok.shard & uint32(len(shards)-1)
+	tokens.Put(tok)
+	return &shards[i].Shard
+}
+
 // arrive counts a call in the shard that it returns, or returns nil if t is sealed.
 func (t *Tally) arrive(admitted bool) *Shard {
 	var counted, collided bool
@@ -81,7 +96,7 @@ func (t *Tally) spread() {
 	}
 }
 
-// shards yields every shard. The caller holds t.mu.
+// shards yields every shard.
 func (t *Tally) shards(yield func(*Shard) bool) {
 	if !yield(&t.first) {
 		return

@@ -19,15 +19,17 @@ type Counts struct {
 // A Tally counts until it is sealed. After that its counting methods change nothing and report false, so each
 // call is either in the final counts or knows that it is not. The zero value is ready to use.
 type Tally struct {
-	first   Shard
-	more    atomic.Pointer[[]paddedShard]
-	window  atomic.Pointer[window.Window]
-	failing atomic.Bool // streak > 0, for reading without mu
+	first    Shard
+	more     atomic.Pointer[[]paddedShard]
+	window   atomic.Pointer[window.Window]
+	failing  atomic.Bool // streak > 0, for reading without mu
+	brokeOff bool        // the last failure came after an answer; guarded by mu
 
-	brokeOff bool // the last failure came after an answer; guarded by mu
+	failures, ignored atomic.Uint64 // written under mu
+	answers           atomic.Uint32 // it may wrap around
+	parked            atomic.Int32  // calls in flight that are not waiting for the upstream
+
 	mu       sync.Mutex
-	failures uint64
-	ignored  uint64
 	streak   uint64 // failures in a row
 	runStart uint64 // the number of successes when the last streak ended
 	final    *Counts
@@ -36,10 +38,15 @@ type Tally struct {
 // Admit counts a request and returns the shard to give to Succeed, or nil if t is sealed.
 func (t *Tally) Admit() *Shard { return t.arrive(true) }
 
-// TryAdmit is the common case of Admit. If it returns nil, call Admit.
-func (t *Tally) TryAdmit() *Shard {
-	if n := t.first.requests.Load(); n < sealed && t.more.Load() == nil && t.first.requests.CompareAndSwap(n, n+1) {
-		return &t.first
+// Due reports whether the next call is one of those that mask picks: its number in its shard has none of mask's bits.
+func (t *Tally) Due(mask uint64) bool { return mask == 0 || t.shard().requests.Load()&mask == 0 }
+
+// TryAdmit is the common case of Admit. It returns nil and counts nothing if the call is Due, if t is sealed, or if
+// another goroutine is counting in the same shard.
+func (t *Tally) TryAdmit(mask uint64) *Shard {
+	shard := t.shard()
+	if n := shard.requests.Load(); n&mask != 0 && n < sealed && shard.requests.CompareAndSwap(n, n+1) {
+		return shard
 	}
 	return nil
 }
@@ -86,13 +93,13 @@ func (t *Tally) Fail(answered bool, recent *Counts) bool {
 	t.brokeOff = answered
 	w := t.window.Load()
 	if w == nil {
-		t.failures++
+		t.failures.Add(1)
 		t.sum(recent)
 		return true
 	}
 	total := t.results()
 	(*w).Advance(total)
-	t.failures++
+	t.failures.Add(1)
 	total.Failures++
 	r := (*w).Failed(total)
 	recent.Successes, recent.Failures, recent.Requests = r.Successes, r.Failures, r.Successes+r.Failures
@@ -104,13 +111,46 @@ func (t *Tally) Fail(answered bool, recent *Counts) bool {
 func (t *Tally) Ignore() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.ignored++
+	t.ignored.Add(1)
 	return t.final == nil
 }
 
-// Answer ends a streak of failures, unless the last of them had answered too.
-func (t *Tally) Answer() {
-	if !t.failing.Load() {
+// Park notes that a call in flight is no longer waiting for the upstream, if parked is set.
+func (t *Tally) Park(parked bool) {
+	if parked {
+		t.parked.Add(1)
+	}
+}
+
+// Unpark undoes Park, for a call that is ending.
+func (t *Tally) Unpark(parked bool) {
+	if parked {
+		t.parked.Add(-1)
+	}
+}
+
+// Progress is the counts that a monitor goes by.
+type Progress struct {
+	Successes, Failures, Ignored uint64
+	Answers                      uint32
+	Waiting                      int // calls in flight that are not parked
+}
+
+// Progress takes no lock, so calls that begin or end meanwhile may be missed.
+func (t *Tally) Progress() Progress {
+	p := Progress{Failures: t.failures.Load(), Ignored: t.ignored.Load(), Answers: t.answers.Load()}
+	var requests uint64
+	for shard := range t.shards {
+		p.Successes += shard.successes.Load() &^ sealed
+		requests += shard.requests.Load() &^ sealed
+	}
+	p.Waiting = max(int(requests-p.Successes-p.Failures-p.Ignored)-int(t.parked.Load()), 0)
+	return p
+}
+
+// Answer counts a stream's answer. A good one ends a streak of failures, unless the last of them had answered too.
+func (t *Tally) Answer(good bool) {
+	if t.answers.Add(1); !good || !t.failing.Load() {
 		return
 	}
 	t.mu.Lock()
@@ -170,7 +210,7 @@ func (t *Tally) setStreak(n uint64) {
 }
 
 func (t *Tally) results() window.Results {
-	r := window.Results{Failures: t.failures}
+	r := window.Results{Failures: t.failures.Load()}
 	for shard := range t.shards {
 		r.Successes += shard.successes.Load()
 	}
@@ -198,7 +238,7 @@ func (t *Tally) sum(c *Counts) {
 
 // complete adds what is kept outside the shards.
 func (t *Tally) complete(c *Counts) {
-	c.Failures, c.Ignored, c.ConsecutiveFailures = t.failures, t.ignored, t.streak
+	c.Failures, c.Ignored, c.ConsecutiveFailures = t.failures.Load(), t.ignored.Load(), t.streak
 	if t.streak == 0 {
 		c.ConsecutiveSuccesses = c.Successes - t.runStart
 	}

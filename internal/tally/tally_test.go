@@ -25,7 +25,7 @@ func TestEveryCallIsFinalOrLate(t *testing.T) {
 			wg.Go(func() {
 				for i := range 200 {
 					note(&rejected, tally.Reject())
-					shard := tally.TryAdmit()
+					shard := tally.TryAdmit(7)
 					if shard == nil {
 						shard = tally.Admit()
 					}
@@ -49,7 +49,7 @@ func TestEveryCallIsFinalOrLate(t *testing.T) {
 		got := tally.Counts()
 		got.ConsecutiveSuccesses, got.ConsecutiveFailures = 0, 0
 		want := Counts{Requests: requests.Load(), Successes: successes.Load(), Failures: failures.Load(), Ignored: ignored.Load(), Rejected: rejected.Load()}
-		if got != want || tally.Admit() != nil || tally.TryAdmit() != nil {
+		if got != want || tally.Admit() != nil || tally.TryAdmit(7) != nil {
 			t.Fatalf("round %d: the tally has %+v, and told its callers %+v", round, got, want)
 		}
 	}

@@ -14,7 +14,6 @@ type Context struct {
 	parent   context.Context
 	deadline time.Time
 	timer    *time.Timer
-	expired  func()
 
 	mu      sync.Mutex
 	decided bool // the timer or Cancel has come
@@ -24,13 +23,13 @@ type Context struct {
 	cancel context.CancelFunc
 }
 
-// Start arranges for expired to run at the deadline, which is after from now, unless Cancel comes first. It runs
+// Start arranges for the owner to be told at the deadline, which is after from now, unless Cancel comes first. It is told
 // even if the parent has ended.
-func (c *Context) Start(parent context.Context, deadline time.Time, after time.Duration, expired func()) {
-	c.parent, c.deadline, c.expired = parent, deadline, expired
+func (c *Context) Start(parent context.Context, deadline time.Time, after time.Duration, owner interface{ Expired() }) {
+	c.parent, c.deadline = parent, deadline
 	c.timer = time.AfterFunc(after, func() {
 		if c.decide(context.DeadlineExceeded) {
-			c.expired()
+			owner.Expired()
 		}
 	})
 }
@@ -40,6 +39,12 @@ func (c *Context) Cancel() bool {
 	c.timer.Stop()
 	return c.decide(context.Canceled)
 }
+
+// Suspend stops the timer, for a call that goes on under Parent instead.
+func (c *Context) Suspend() { c.timer.Stop() }
+
+// Parent returns the context that was given to Start.
+func (c *Context) Parent() context.Context { return c.parent }
 
 func (c *Context) decide(err error) (first bool) {
 	if parentErr := c.parent.Err(); parentErr != nil {

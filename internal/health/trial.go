@@ -1,0 +1,135 @@
+package health
+
+import "time"
+
+const (
+	// relapse is how soon after a recovery a trip belongs to the same trouble.
+	relapse = time.Minute
+	// maxLease bounds the time for which one probe shuts others out, and maxExtension that for which failures do not
+	// end a trial.
+	maxLease     = 10 * time.Second
+	maxExtension = 10 * time.Second
+	// maxProof bounds how long a stream must last to show that the upstream is well.
+	maxProof = time.Minute
+)
+
+// history is what the monitor remembers of the breaker's latest trips.
+type history struct {
+	closedAt, openedAt time.Duration // openedAt is 0 if it has never opened
+	extendedUntil      time.Duration // of the latest trial that was extended
+	proof              time.Duration
+	failedProbes       int32 // since openedAt
+
+	waitingAtFirstFailure int
+}
+
+func (h *history) open(now time.Duration) { h.openedAt, h.failedProbes = now, 0 }
+
+func (h *history) justRecovered(now time.Duration) bool {
+	return h.openedAt != 0 && now-h.closedAt < time.Second
+}
+
+func (h *history) relapsed(now time.Duration) bool {
+	return h.openedAt != 0 && now-h.closedAt < relapse
+}
+
+// tripped learns from a trip. timeout is how long calls were allowed to take, if they ran out of time.
+func (m *Monitor) tripped(now, timeout time.Duration) {
+	h, u := &m.history, &m.usual
+	if h.justRecovered(now) && h.failedProbes == 0 && u.busy() {
+		u.seconds *= 2 // it answers when it is left alone and fails when it is not, so it has less to give
+	}
+	if m.role == TripAndLimit && timeout > 0 && (h.relapsed(now) || m.limiter.limit > 0) {
+		m.limiter.tighten(now, timeout, u)
+	}
+}
+
+// Terms are how a trial is held where the settings do not say.
+type Terms struct {
+	Lease time.Duration // how long a probe holds its slot
+	Await time.Duration // how long a probe that is running may keep another's failure from deciding
+	Proof time.Duration // how long a stream must last, once it has answered, to count as a success
+}
+
+// Terms returns those of the next trial.
+func (m *Monitor) Terms() Terms {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.needTrouble()
+	t := Terms{Lease: maxLease, Proof: m.history.proof}
+	if m.usual.latency > 0 {
+		t.Lease = min(m.usual.patience(), maxLease)
+	}
+	t.Await = max(t.Lease, 2*m.usual.latency)
+	return t
+}
+
+// OpenedBy takes the failure that opened the breaker, by any rule. If streams keep breaking off after their answers, an
+// answer no longer shows a recovery: a probe has to outlast the stream that broke.
+func (m *Monitor) OpenedBy(now time.Duration, c Call) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.needTrouble()
+	h := &m.history
+	h.proof = 0
+	if c.BrokeOff && (m.tally == nil || h.relapsed(now)) && 2*c.took() <= maxProof {
+		h.proof = 2 * c.took()
+	}
+}
+
+// Probed takes a probe that has succeeded or failed, in a trial that began at start.
+func (m *Monitor) Probed(start time.Duration, c Call, succeeded bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.needTrouble()
+	if !succeeded {
+		m.history.failedProbes++
+		m.recent = m.recent.followedBy(span{seconds: (c.Ended - start).Seconds()}, memory).plus(span{failures: 1})
+		return
+	}
+	m.recent.successes++
+	if !m.usual.busy() { // with a request that always fails in the traffic, trials are the only time to learn
+		m.usual.add(span{seconds: (c.Began - start).Seconds(), successes: 1})
+	}
+}
+
+// Hasty reports whether a call was given up too soon to say anything about the upstream.
+func (m *Monitor) Hasty(c Call) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return c.took() < m.usual.longWait()
+}
+
+// A Doubt is what makes a trial's first failure less than proof that the upstream is down.
+type Doubt struct {
+	Start     time.Duration // of the trial
+	Contested bool          // other calls have been refused, and might have done better
+	Personal  bool          // the failure may be about its caller, as a Retry-After can be
+}
+
+// Extension returns for how long after c, a trial's first failure, others should get their chance. In a real outage
+// any call is as good a probe as another, and that is 0.
+func (m *Monitor) Extension(c Call, d Doubt) time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.needTrouble()
+	h, u, now := &m.history, &m.usual, c.Ended
+
+	// Three gaps hold a success nineteen times in twenty. The pause keeps extensions to a small share of the time.
+	gap := u.gap()
+	length, pause, since := 3*gap, 12*gap, h.extendedUntil
+	early := c.Began-d.Start <= gap/30 // so it was waiting for its chance, as a retry does
+	doubtful := d.Personal || d.Contested && (early || u.failures > u.successes)
+	if u.successes == 0 {
+		// With no success to go by, try now and then, and ever more rarely.
+		age := now - h.openedAt
+		length, pause, since = max(300*time.Millisecond, age/30), max(3*time.Second, age/2), max(since, h.openedAt)
+		doubtful = d.Contested && h.failedProbes > 1
+	}
+	if !doubtful || since != 0 && now-since < pause {
+		return 0
+	}
+	length = min(length, maxExtension)
+	h.extendedUntil = now + length
+	return length
+}

@@ -1,0 +1,84 @@
+package health
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// memory is how long it takes what is usual to fade to about a third. It is sparseMemory while fewer than
+	// enoughSuccesses are remembered, so that one call a second is enough to know an upstream by.
+	memory          = 10 * time.Second
+	sparseMemory    = time.Minute
+	enoughSuccesses = 40
+
+	// A breaker is busy once it remembers this many successes, over this much time.
+	busySuccesses = 20
+	busyHistory   = time.Second
+)
+
+// A span is a length of time and the results in it. The counts are fractions once they have faded.
+type span struct{ seconds, successes, failures float64 }
+
+func (s span) plus(t span) span {
+	return span{s.seconds + t.seconds, s.successes + t.successes, s.failures + t.failures}
+}
+
+// followedBy returns s, faded for the length of next, plus next. It takes the results of next to be evenly spread.
+func (s span) followedBy(next span, memory time.Duration) span {
+	age := next.seconds / memory.Seconds()
+	kept, weight := math.Exp(-age), 1.0
+	if age > 0 {
+		weight = -math.Expm1(-age) / age
+	}
+	return s.times(kept).plus(next.times(weight))
+}
+
+func (s span) times(k float64) span { return span{k * s.seconds, k * s.successes, k * s.failures} }
+
+// usual is how the upstream does when it is not in trouble.
+type usual struct {
+	span
+	latency time.Duration // the mean of the timed successes
+	timed   float64       // how many of them that mean rests on
+}
+
+func (u *usual) add(next span) {
+	fade := memory
+	if u.successes < enoughSuccesses && next.seconds < memory.Seconds() {
+		fade = sparseMemory
+	}
+	u.timed *= math.Exp(-next.seconds / fade.Seconds())
+	if u.span = u.followedBy(next, fade); u.successes < 0.5 {
+		u.span = span{} // it has been idle, and idle time says nothing about the next burst
+	}
+}
+
+func (u *usual) addLatency(took time.Duration) {
+	u.timed++
+	u.latency += time.Duration(float64(took-u.latency) / u.timed)
+}
+
+// busy reports whether enough is known to tell that successes have stopped.
+func (u *usual) busy() bool {
+	return u.successes >= busySuccesses && u.seconds >= busyHistory.Seconds()
+}
+
+// rate returns the successes a second.
+func (u *usual) rate() float64 { return u.successes / max(u.seconds, 1e-3) }
+
+// gap returns the time from one success to the next.
+func (u *usual) gap() time.Duration {
+	return time.Duration(u.seconds / max(u.successes, 0.5) * float64(time.Second))
+}
+
+// patience returns how long the upstream may go without answering before that is a sign of trouble.
+func (u *usual) patience() time.Duration { return max(2*time.Second, 10*u.latency) }
+
+// longWait returns how long a call must have waited for its caller's giving up to say something about the upstream.
+func (u *usual) longWait() time.Duration {
+	if u.latency == 0 {
+		return time.Second
+	}
+	return max(time.Second/4, 4*u.latency)
+}
