@@ -3,7 +3,6 @@ module github.com/circuitbreaker/circuitbreaker/adapters/breakerredis
 go 1.26.0
 
 require (
-	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/circuitbreaker/circuitbreaker v0.0.0-00010101000000-000000000000
 	go.uber.org/goleak v1.3.0
@@ -11,7 +10,6 @@ require (
 
 require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
-	github.com/yuin/gopher-lua v1.1.1 // indirect
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
 )
