@@ -19,7 +19,8 @@ var ErrUnhealthy = errors.New("health check failed")
 // A failed check trips the breaker for Hold, unless real calls show that the upstream works: see [HealthCheck.Run].
 // A passed one does nothing. So the breaker is never closed by a check: when the last hold runs out, because checks
 // pass or because the checker has stopped, it is half-open and real calls decide. Checks are not counted as calls,
-// and leave a forced breaker as it is.
+// and leave a forced breaker as it is. The check's error is the cause of the trip: see
+// [circuitbreaker.CircuitBreaker.TripWithCause].
 type HealthCheck struct {
 	// Check returns nil if the upstream is well. A panic in it is logged, and is a failure.
 	Check func(context.Context) error
@@ -165,7 +166,7 @@ func (c *checker) check(ctx context.Context) error {
 // report tells OnResult of a check's result, after tripping the breaker for a failure that is trusted.
 func (c *checker) report(err error, trusted bool) {
 	if err != nil && trusted {
-		c.target.Trip(c.Hold)
+		c.target.TripWithCause(c.Hold, err)
 	}
 	if c.OnResult != nil {
 		c.OnResult(err)

@@ -172,6 +172,17 @@ func TestOneFailedCheckHoldsABreakerThatIsNotClosed(t *testing.T) {
 	})
 }
 
+func TestATripCarriesTheChecksError(t *testing.T) {
+	cb := circuitbreaker.MustNew(settings{})
+	var heard error
+	cb.OnEnter(circuitbreaker.StateOpen, func(t circuitbreaker.Transition) { heard = t.Err })
+	_ = guard.HealthCheck{Check: failing, Hold: time.Hour}.Once(t.Context(), cb)
+	outage, _ := cb.Outage()
+	if outage.Rule != circuitbreaker.RuleHealthCheck || !errors.Is(outage.Cause, errDown) || !errors.Is(heard, guard.ErrUnhealthy) {
+		t.Errorf("the outage is %+v, and the subscriber heard %v", outage, heard)
+	}
+}
+
 func TestChecksLeaveOtherReasonsAlone(t *testing.T) {
 	for name, tt := range map[string]struct {
 		prepare func(*circuitbreaker.CircuitBreaker)

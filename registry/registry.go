@@ -28,11 +28,15 @@ const maxEntries = 10_000
 type Registry struct {
 	logger *slog.Logger
 
+	// changing is held through each change, so that no new breaker misses a reload or the fleet.
+	changing sync.Mutex
+	layers   layers
+	fleet    Fleet // nil until Share
+
+	// Look-ups take only mu, so they do not wait for a reload, which can be long and can log. Writers hold both locks.
 	mu      sync.RWMutex
-	entries []*entry // only appended to, so a copy of the slice can be read without the lock
+	entries []*entry // only appended to, so a copy of the slice can be read without a lock
 	byKey   map[key]*entry
-	layers  layers
-	fleet   Fleet // nil until Share
 }
 
 // A Fleet shares breakers with other processes. It is the part of *fleet.Fleet that a Registry uses.
@@ -105,8 +109,8 @@ func (r *Registry) All() iter.Seq[*circuitbreaker.CircuitBreaker] {
 // [Registry.Unused].
 func (r *Registry) Configure(c Config) error {
 	next, err := newLayers(c)
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.changing.Lock()
+	defer r.changing.Unlock()
 	settings := make([]circuitbreaker.Settings, len(r.entries))
 	for i, e := range r.entries {
 		settings[i] = next.apply(e.fromCode())
@@ -124,8 +128,8 @@ func (r *Registry) Configure(c Config) error {
 // Unused returns the names of the overrides that are for no breaker or group, sorted. Once the program has made its
 // breakers, such a name is a misspelt one, or that of a group's member, which cannot have an override.
 func (r *Registry) Unused() []string {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
+	r.changing.Lock()
+	defer r.changing.Unlock()
 	return r.layers.unused(r.entries)
 }
 
@@ -135,10 +139,10 @@ func (r *Registry) Share(ctx context.Context, f Fleet) error {
 	if f == nil {
 		return errors.New("registry: the fleet is nil")
 	}
-	r.mu.Lock()
+	r.changing.Lock()
 	r.fleet = f
 	entries := r.entries
-	r.mu.Unlock()
+	r.changing.Unlock()
 	var errs []error
 	for _, e := range entries {
 		errs = append(errs, e.shareThrough(ctx, f))
@@ -176,8 +180,8 @@ func (r *Registry) add(k key, m member) error {
 }
 
 func (r *Registry) insert(k key, m member) (*entry, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.changing.Lock()
+	defer r.changing.Unlock()
 	if r.byKey[k] != nil {
 		return nil, errTaken
 	}
@@ -190,6 +194,8 @@ func (r *Registry) insert(k key, m member) (*entry, error) {
 	if err := m.Configure(s); err != nil {
 		return nil, err
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.entries, r.byKey[k] = append(r.entries, e), e
 	return e, nil
 }
