@@ -1,0 +1,2 @@
+// Package recipes tests the code of docs/workers.md through outages.
+package recipes
