@@ -47,7 +47,7 @@ func (c *conn) admit(ctx context.Context) (*circuitbreaker.Permit, error) {
 		if c.broken {
 			return nil, driver.ErrBadConn
 		}
-		permit, err = c.connector.cb.Allow(ctx)
+		permit, err = c.allow(ctx)
 	}
 	if err == nil && c.needsReset {
 		c.needsReset = false
@@ -57,6 +57,16 @@ func (c *conn) admit(ctx context.Context) (*circuitbreaker.Permit, error) {
 		return nil, err
 	}
 	return permit, nil
+}
+
+// allow asks the breaker. A permit has to outlive the step that asked for it, and allocating one would be half of a
+// statement's cost, so it is moved before its first use into the place of the last one.
+func (c *conn) allow(ctx context.Context) (*circuitbreaker.Permit, error) {
+	permit, err := c.connector.cb.Allow(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.sparePermit.reuseFor(permit), nil
 }
 
 // run gives a step stepCtx. The permit is still the caller's to settle only if the step succeeds.
@@ -95,9 +105,10 @@ func (c *conn) settle(permit *circuitbreaker.Permit, err error) {
 		err = circuitbreaker.Mark(err, outcome) // which keeps it from Settings.Classify
 	}
 	if permit.Done(err) == circuitbreaker.Failure {
-		c.connector.failures.Add(1)
+		c.connector.epoch.Add(1)
 	}
-	c.failuresSeen = c.connector.failures.Load()
+	c.epoch = c.connector.epoch.Load()
+	c.sparePermit.keep(permit)
 }
 
 // outcome is [Classify], with what the connection knows besides the error.
@@ -120,7 +131,7 @@ func (c *conn) countedElsewhere(err error) bool {
 	if c.inTx || !errors.Is(err, driver.ErrBadConn) {
 		// A restart breaks every pooled connection, and the pool finds them one by one when the server is well again. So
 		// connections that last worked before the same failure count as that one. New dials tell if the server is down.
-		return c.pooled && c.failuresSeen != c.connector.failures.Load()
+		return c.pooled && !c.connector.epoch.CompareAndSwap(c.epoch, c.epoch+1)
 	}
 	// database/sql tries again, and does not say which attempt this is. One in three counts, if it had a new connection.
 	if c.connector.badConns.Add(1) < attempts || c.pooled {

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+
+	"github.com/circuitbreaker/circuitbreaker"
 )
 
 // A conn guards one of the driver's connections. database/sql never uses a connection, or its statements, rows and
@@ -12,18 +14,20 @@ import (
 type conn struct {
 	connector *connector
 	handoff   handoff
-	spareRows *rows // closed, and kept to spare the next query an allocation
+
+	sparePermit spare[circuitbreaker.Permit]
+	spareRows   spare[rows]
 
 	inner     driver.Conn // nil while it is being dialled
 	resetter  driver.SessionResetter
 	validator driver.Validator
 	checker   driver.NamedValueChecker
 
-	pooled       bool   // it has lain in the pool, where it may have gone stale
-	needsReset   bool   // its session must be reset before the next step
-	inTx         bool   // database/sql does not retry in a transaction
-	broken       bool   // the pool must discard it
-	failuresSeen uint64 // the connector's failures when this connection's last call ended
+	pooled     bool   // it has lain in the pool, where it may have gone stale
+	needsReset bool   // its session must be reset before the next step
+	inTx       bool   // database/sql does not retry in a transaction
+	broken     bool   // the pool must discard it
+	epoch      uint64 // the connector's, when this connection's last call ended
 }
 
 // ResetSession begins the next statement's call, because a reset may wait for the server: pgx pings it. Any error but

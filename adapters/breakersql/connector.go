@@ -30,7 +30,7 @@ type connector struct {
 	driver.Connector
 	cb *circuitbreaker.CircuitBreaker
 
-	failures atomic.Uint64 // of all its connections
+	epoch    atomic.Uint64 // grows with each failure on any connection
 	badConns atomic.Int64  // ErrBadConn results since the last one that counted
 }
 
@@ -40,7 +40,7 @@ func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	guarded.inner, guarded.failuresSeen = inner, c.failures.Load()
+	guarded.inner, guarded.epoch = inner, c.epoch.Load()
 	guarded.resetter, _ = inner.(driver.SessionResetter)
 	guarded.validator, _ = inner.(driver.Validator)
 	guarded.checker, _ = inner.(driver.NamedValueChecker)

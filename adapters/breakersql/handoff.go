@@ -25,7 +25,7 @@ type handoff struct {
 
 	// One timer serves many statements, since setting and stopping one for each would double the breaker's cost.
 	ticking atomic.Bool
-	seen    atomic.Pointer[circuitbreaker.Permit] // at the last tick
+	seen    atomic.Bool // the permit was there at the last tick
 }
 
 // put leaves a permit for the next step.
@@ -46,9 +46,7 @@ func (h *handoff) take(ctx context.Context) (*circuitbreaker.Permit, error) {
 		h.drop()
 		return nil, nil
 	}
-	err := h.err
-	h.ctx, h.err = nil, nil
-	return h.permit.Swap(nil), err
+	return h.empty()
 }
 
 // drop empties the handoff when the step that it was meant for will not come.
@@ -56,10 +54,18 @@ func (h *handoff) drop() {
 	if h.ctx == nil {
 		return
 	}
-	h.ctx, h.err = nil, nil
-	if permit := h.permit.Swap(nil); permit != nil {
+	if permit, _ := h.empty(); permit != nil {
 		permit.Cancel()
 	}
+}
+
+func (h *handoff) empty() (*circuitbreaker.Permit, error) {
+	err := h.err
+	h.ctx, h.err = nil, nil
+	if h.seen.Load() {
+		h.seen.Store(false)
+	}
+	return h.permit.Swap(nil), err
 }
 
 func (h *handoff) startTimer() {
@@ -70,8 +76,12 @@ func (h *handoff) startTimer() {
 
 // tick cancels a permit that was there at the last tick too.
 func (h *handoff) tick() {
-	if permit := h.permit.Load(); h.seen.Swap(permit) == permit && permit != nil && h.permit.CompareAndSwap(permit, nil) {
-		permit.Cancel()
+	if h.seen.Swap(false) {
+		if permit := h.permit.Swap(nil); permit != nil {
+			permit.Cancel()
+		}
+	} else {
+		h.seen.Store(h.permit.Load() != nil)
 	}
 	if h.ticking.Store(false); h.permit.Load() != nil {
 		h.startTimer()

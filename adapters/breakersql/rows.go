@@ -26,12 +26,7 @@ func (c *conn) query(ctx context.Context, s step[driver.Rows]) (driver.Rows, err
 		c.settle(permit, nil)
 		permit = nil
 	}
-	r := c.spareRows
-	if c.spareRows = nil; r == nil {
-		r = new(rows)
-	}
-	*r = rows{Rows: inner, conn: c, ctx: ctx, permit: permit, release: release}
-	return r, nil
+	return c.spareRows.reuseFor(&rows{Rows: inner, conn: c, ctx: ctx, permit: permit, release: release}), nil
 }
 
 type rows struct {
@@ -68,7 +63,7 @@ func (r *rows) Close() error {
 	if err != nil && r.ctx.Err() == nil { // a context that ended between two rows is the reader's own affair
 		r.end(err)
 	}
-	r.conn.spareRows = r
+	r.conn.spareRows.keep(r)
 	return err
 }
 
@@ -79,7 +74,7 @@ func (r *rows) end(err error) {
 	}
 	r.ended = true
 	if r.permit == nil && Classify(err) == circuitbreaker.Failure {
-		r.permit, _ = r.conn.connector.cb.Allow(r.ctx) // the failure counts as a further call
+		r.permit, _ = r.conn.allow(r.ctx) // the failure counts as a further call
 	}
 	if r.permit != nil {
 		r.conn.settle(r.permit, err)

@@ -22,7 +22,7 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 		return nil, err
 	}
 	permit.Cancel()
-	c.inTx, c.failuresSeen = true, c.connector.failures.Load()
+	c.inTx, c.epoch = true, c.connector.epoch.Load()
 	return &tx{inner: inner, conn: c, ctx: ctx, release: release}, nil
 }
 
