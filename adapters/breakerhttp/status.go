@@ -8,16 +8,18 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/adapters/breakerhttp/internal/statuspage"
 )
 
-// StatusHandler returns a read-only view of breakers: a page that refreshes itself for a browser, and JSON for
-// anyone else. It works at any path, and has no access control of its own. It shows names, but no error text.
+// StatusHandler returns a read-only view of breakers and their outages: a page that refreshes itself for a browser,
+// and JSON for anyone else. It works at any path, and has no access control of its own. It shows names, but no error
+// text.
 //
 // Each request ranges over breakers anew, perhaps concurrently. Pass [circuitbreaker.Group.All], or
 // [slices.Values] of a list. StatusHandler panics if breakers is nil.
 //
-// Open breakers come first, then half-open ones, and each state is sorted by name. The query may hold:
+// The query may hold:
 //
 //	format  "json" or "html", in place of the Accept header
 //	q       only breakers whose name contains this, in any letter case
+//	sort    "state" (the default): open, half-open, closed; or "concern": in an outage, failing, forced, the rest
 //	offset  how many to skip
 //	limit   how many to list at most; default: all
 func StatusHandler(breakers iter.Seq[*circuitbreaker.CircuitBreaker]) http.Handler {

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -35,16 +36,33 @@ func TestReadSumsNamesakesAndCountsABreakerOnce(t *testing.T) {
 	readingtest.Succeed(t, b, 2)
 	a.ForceClosed()
 	b.Trip(time.Hour)
+	outage, _ := b.Outage()
 	want := []breakermetrics.Reading{{
 		Name:     "db",
 		Counters: breakermetrics.Counters{Calls: [3]uint64{circuitbreaker.Success: 3}, Trips: 1},
 		InState:  [3]uint64{circuitbreaker.StateClosed: 1, circuitbreaker.StateOpen: 1},
 		Forced:   1,
 		DryRun:   1,
+
+		InOutage: 1, OutageBegan: outage.Began, OutageRule: circuitbreaker.RuleManual,
 	}}
 	if diff := cmp.Diff(want, newReader(t, list(a, nil, b), list(a)).Read()); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
+}
+
+func TestNamesakesGiveTheEarliestOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b, began := circuitbreaker.MustNew(circuitbreaker.Settings{}), circuitbreaker.MustNew(circuitbreaker.Settings{}), time.Now()
+		a.ForceOpen()
+		time.Sleep(time.Minute)
+		b.Trip(time.Hour)
+		for _, breakers := range []iter.Seq[*circuitbreaker.CircuitBreaker]{list(a, b), list(b, a)} {
+			if r := newReader(t, breakers).Read()[0]; r.InOutage != 2 || !r.OutageBegan.Equal(began) || r.OutageRule != circuitbreaker.RuleForced {
+				t.Errorf("got %+v", r)
+			}
+		}
+	})
 }
 
 func TestCountersCarryOnWhileTheNameIsInUse(t *testing.T) {

@@ -42,4 +42,6 @@ func ExampleRegister() {
 	// circuitbreaker.active_calls
 	// circuitbreaker.forced
 	// circuitbreaker.dry_run
+	// circuitbreaker.limit
+	// circuitbreaker.outage
 }

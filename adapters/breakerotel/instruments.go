@@ -14,11 +14,12 @@ const (
 	nameKey    attribute.Key = "circuitbreaker.name"
 	stateKey   attribute.Key = "circuitbreaker.state"
 	outcomeKey attribute.Key = "circuitbreaker.outcome"
+	ruleKey    attribute.Key = "circuitbreaker.rule"
 )
 
 // instruments are the metrics of one shard.
 type instruments struct {
-	status, calls, refusals, trips, active, forced, dryRun metric.Int64Observable
+	status, calls, refusals, trips, active, forced, dryRun, limit, outage, outageStart metric.Int64Observable
 
 	all []metric.Observable
 }
@@ -43,6 +44,10 @@ func newInstruments(meter metric.Meter) (*instruments, error) {
 	in.active = level("circuitbreaker.active_calls", "{call}", breakermetrics.InFlightHelp)
 	in.forced = level("circuitbreaker.forced", "{breaker}", breakermetrics.ForcedHelp)
 	in.dryRun = level("circuitbreaker.dry_run", "{breaker}", breakermetrics.DryRunHelp)
+	in.limit = level("circuitbreaker.limit", "{call}", breakermetrics.LimitHelp)
+	in.outage = level("circuitbreaker.outage", "{breaker}", breakermetrics.OutageHelp)
+	in.outageStart = keep(meter.Int64ObservableGauge("circuitbreaker.outage_start_time",
+		metric.WithUnit("s"), metric.WithDescription(breakermetrics.OutageStartHelp)))
 	return in, errors.Join(errs...)
 }
 
@@ -58,6 +63,11 @@ func (in *instruments) observe(o metric.Observer, r row) {
 	o.ObserveInt64(in.active, int64(r.InFlight), r.byName...)
 	o.ObserveInt64(in.forced, int64(r.Forced), r.byName...)
 	o.ObserveInt64(in.dryRun, int64(r.DryRun), r.byName...)
+	o.ObserveInt64(in.limit, int64(r.Limit), r.byName...)
+	o.ObserveInt64(in.outage, int64(r.InOutage), r.byName...)
+	if r.InOutage > 0 {
+		o.ObserveInt64(in.outageStart, r.OutageBegan.Unix(), with(nameKey.String(r.Name), ruleKey.String(string(r.OutageRule)))...)
+	}
 }
 
 // attributes are the attribute sets of one name. They are costly to make, and so are kept between collections.

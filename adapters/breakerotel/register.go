@@ -9,7 +9,6 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/metric/embedded"
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/adapters/breakermetrics"
@@ -21,8 +20,7 @@ const (
 )
 
 // Register makes provider read the breakers at each collection, which adds nothing to a call, until the
-// registration is undone. Give it [circuitbreaker.Group.All] for a group and [slices.Values] for single breakers,
-// all in one call.
+// registration is undone. Give it [circuitbreaker.Group.All] for a group and [slices.Values] for single breakers.
 //
 // Each data point has the breaker's name as its attribute "circuitbreaker.name". Breakers that share a name are
 // added up. The points of many breakers are spread over several instrumentation scopes, so that the SDK's default
@@ -37,23 +35,25 @@ func Register(provider metric.MeterProvider, breakers ...iter.Seq[*circuitbreake
 	}
 
 	// The SDK cannot make instruments during a collection, so every shard gets its own now. An empty one exports nothing.
-	table, all := newTable(reader), &registrations{}
+	table, all := newTable(reader), newRegistration()
 	for shard := range shards {
-		one, err := registerShard(provider, table, shard)
+		one, err := registerShard(meterOf(provider, all.number*shards+shard), table, shard)
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("breakerotel: %w", err), all.Unregister())
 		}
-		all.list = append(all.list, one)
+		all.callbacks = append(all.callbacks, one)
 	}
 	return all, nil
 }
 
-func registerShard(provider metric.MeterProvider, t *table, shard int) (metric.Registration, error) {
-	var options []metric.MeterOption
-	if shard > 0 {
-		options = append(options, metric.WithInstrumentationAttributes(shardKey.Int(shard)))
+func meterOf(provider metric.MeterProvider, scope int) metric.Meter {
+	if scope == 0 {
+		return provider.Meter(scopeName)
 	}
-	meter := provider.Meter(scopeName, options...)
+	return provider.Meter(scopeName, metric.WithInstrumentationAttributes(shardKey.Int(scope)))
+}
+
+func registerShard(meter metric.Meter, t *table, shard int) (metric.Registration, error) {
 	in, err := newInstruments(meter)
 	if err != nil {
 		return nil, err
@@ -64,17 +64,4 @@ func registerShard(provider metric.MeterProvider, t *table, shard int) (metric.R
 		}
 		return nil
 	}, in.all...)
-}
-
-type registrations struct {
-	embedded.Registration
-	list []metric.Registration
-}
-
-func (r *registrations) Unregister() error {
-	var errs []error
-	for _, one := range r.list {
-		errs = append(errs, one.Unregister())
-	}
-	return errors.Join(errs...)
 }

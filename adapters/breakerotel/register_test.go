@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
@@ -40,6 +41,7 @@ func registerWith(t *testing.T, provider metric.MeterProvider, group *circuitbre
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(func() { _ = registration.Unregister() })
 	return registration
 }
 
@@ -87,7 +89,7 @@ func (p points) calls(t *testing.T) (sum int64) {
 var delta = sdkmetric.WithTemporalitySelector(sdkmetric.DeltaTemporalitySelector)
 
 // pointsEach is how many points a breaker has while all is well.
-const pointsEach = 11
+const pointsEach = 13
 
 const successes = "circuitbreaker.calls {call} total circuitbreaker.name=db,circuitbreaker.outcome=success"
 
@@ -95,13 +97,17 @@ func TestValuesUntilUnregistered(t *testing.T) {
 	group := readingtest.Group(t, 0)
 	collect, registration := register(t, group)
 	readingtest.Exercise(t, group.Get("db"))
+	outage, _ := group.Get("db").Outage()
 	want := points{
-		"circuitbreaker.forced {breaker} level circuitbreaker.name=db":                        0,
-		"circuitbreaker.dry_run {breaker} level circuitbreaker.name=db":                       0,
-		"circuitbreaker.status 1 level circuitbreaker.name=db,circuitbreaker.state=closed":    0,
-		"circuitbreaker.status 1 level circuitbreaker.name=db,circuitbreaker.state=open":      1,
-		"circuitbreaker.status 1 level circuitbreaker.name=db,circuitbreaker.state=half-open": 0,
-		"circuitbreaker.trips {trip} total circuitbreaker.name=db":                            2,
+		"circuitbreaker.forced {breaker} level circuitbreaker.name=db":                               0,
+		"circuitbreaker.dry_run {breaker} level circuitbreaker.name=db":                              0,
+		"circuitbreaker.status 1 level circuitbreaker.name=db,circuitbreaker.state=closed":           0,
+		"circuitbreaker.status 1 level circuitbreaker.name=db,circuitbreaker.state=open":             1,
+		"circuitbreaker.status 1 level circuitbreaker.name=db,circuitbreaker.state=half-open":        0,
+		"circuitbreaker.trips {trip} total circuitbreaker.name=db":                                   2,
+		"circuitbreaker.limit {call} level circuitbreaker.name=db":                                   0,
+		"circuitbreaker.outage {breaker} level circuitbreaker.name=db":                               1,
+		"circuitbreaker.outage_start_time s gauge circuitbreaker.name=db,circuitbreaker.rule=manual": outage.Began.Unix(),
 		successes: 3,
 		"circuitbreaker.calls {call} total circuitbreaker.name=db,circuitbreaker.outcome=failure": 4,
 		"circuitbreaker.calls {call} total circuitbreaker.name=db,circuitbreaker.outcome=ignored": 5,
@@ -119,6 +125,24 @@ func TestValuesUntilUnregistered(t *testing.T) {
 	if got := collect(); len(got) != 0 {
 		t.Errorf("after Unregister: %v", got)
 	}
+}
+
+func TestForcedDryRunAndLimited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		group := readingtest.Special(t)
+		collect, _ := register(t, group)
+		got := collect()
+		for key, want := range (points{
+			"circuitbreaker.forced {breaker} level circuitbreaker.name=forced":   1,
+			"circuitbreaker.dry_run {breaker} level circuitbreaker.name=dry-run": 1,
+			"circuitbreaker.limit {call} level circuitbreaker.name=limited":      int64(group.Get("limited").Snapshot().Limit),
+			"circuitbreaker.outage {breaker} level circuitbreaker.name=limited":  1,
+		}) {
+			if got[key] != want {
+				t.Errorf("%s is %d, want %d", key, got[key], want)
+			}
+		}
+	})
 }
 
 func TestDeltaReaderGetsDifferences(t *testing.T) {
@@ -212,6 +236,33 @@ func TestNoBreakerOfAFullGroupIsMerged(t *testing.T) {
 	}
 	if err := registration.Unregister(); err != nil || len(collect(t, reader)) != 0 {
 		t.Errorf("points are left after Unregister, which returned %v", err)
+	}
+}
+
+func TestTwoRegistrationsDoNotShareALimit(t *testing.T) {
+	reader := sdkmetric.NewManualReader()
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
+	for _, prefix := range []string{"a", "b"} {
+		group := readingtest.Group(t, 0)
+		for i := range 400 {
+			group.Get(prefix + strconv.Itoa(i))
+		}
+		registerWith(t, provider, group)
+	}
+	if got := len(collect(t, reader)); got != pointsEach*800 {
+		t.Errorf("%d points for 800 breakers, want %d each", got, pointsEach)
+	}
+}
+
+func TestFewBreakersHaveThePlainScope(t *testing.T) {
+	for range 2 { // also after an earlier registration was undone
+		reader := sdkmetric.NewManualReader()
+		registration := registerWith(t, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), readingtest.Group(t, 0, "a", "b"))
+		var got metricdata.ResourceMetrics
+		if err := reader.Collect(t.Context(), &got); err != nil || len(got.ScopeMetrics) != 1 || got.ScopeMetrics[0].Scope.Attributes.Len() != 0 {
+			t.Errorf("got %+v, %v", got.ScopeMetrics, err)
+		}
+		_ = registration.Unregister()
 	}
 }
 

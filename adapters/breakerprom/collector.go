@@ -11,13 +11,16 @@ import (
 )
 
 var (
-	state    = describe("circuitbreaker_state", breakermetrics.StateHelp, "state")
-	calls    = describe("circuitbreaker_calls_total", breakermetrics.CallsHelp, "outcome")
-	refusals = describe("circuitbreaker_refusals_total", breakermetrics.RefusalsHelp)
-	trips    = describe("circuitbreaker_trips_total", breakermetrics.TripsHelp)
-	inFlight = describe("circuitbreaker_calls_in_flight", breakermetrics.InFlightHelp)
-	forced   = describe("circuitbreaker_forced", breakermetrics.ForcedHelp)
-	dryRun   = describe("circuitbreaker_dry_run", breakermetrics.DryRunHelp)
+	state       = describe("circuitbreaker_state", breakermetrics.StateHelp, "state")
+	calls       = describe("circuitbreaker_calls_total", breakermetrics.CallsHelp, "outcome")
+	refusals    = describe("circuitbreaker_refusals_total", breakermetrics.RefusalsHelp)
+	trips       = describe("circuitbreaker_trips_total", breakermetrics.TripsHelp)
+	inFlight    = describe("circuitbreaker_calls_in_flight", breakermetrics.InFlightHelp)
+	forced      = describe("circuitbreaker_forced", breakermetrics.ForcedHelp)
+	dryRun      = describe("circuitbreaker_dry_run", breakermetrics.DryRunHelp)
+	limit       = describe("circuitbreaker_limit", breakermetrics.LimitHelp)
+	outage      = describe("circuitbreaker_outage", breakermetrics.OutageHelp)
+	outageStart = describe("circuitbreaker_outage_start_time_seconds", breakermetrics.OutageStartHelp, "rule")
 )
 
 // These are in the order of their names, as the readings are, so that the registry finds the series sorted.
@@ -46,7 +49,7 @@ func NewCollector(breakers ...iter.Seq[*circuitbreaker.CircuitBreaker]) promethe
 type collector struct{ reader *breakermetrics.Reader }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{state, calls, refusals, trips, inFlight, forced, dryRun} {
+	for _, desc := range []*prometheus.Desc{state, calls, refusals, trips, inFlight, forced, dryRun, limit, outage, outageStart} {
 		out <- desc
 	}
 }
@@ -67,5 +70,10 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		send(inFlight, prometheus.GaugeValue, r.InFlight, r.Name)
 		send(forced, prometheus.GaugeValue, r.Forced, r.Name)
 		send(dryRun, prometheus.GaugeValue, r.DryRun, r.Name)
+		send(limit, prometheus.GaugeValue, r.Limit, r.Name)
+		send(outage, prometheus.GaugeValue, r.InOutage, r.Name)
+		if r.InOutage > 0 {
+			send(outageStart, prometheus.GaugeValue, uint64(r.OutageBegan.Unix()), r.Name, string(r.OutageRule))
+		}
 	}
 }

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -28,7 +30,8 @@ func TestValuesAndLint(t *testing.T) {
 	group := readingtest.Group(t, 0)
 	collector := breakerprom.NewCollector(group.All())
 	readingtest.Exercise(t, group.Get("db"))
-	const want = `
+	outage, _ := group.Get("db").Outage()
+	want := `
 # HELP circuitbreaker_calls_in_flight Calls that the circuit breaker admitted and that have no outcome yet.
 # TYPE circuitbreaker_calls_in_flight gauge
 circuitbreaker_calls_in_flight{name="db"} 6
@@ -43,6 +46,15 @@ circuitbreaker_dry_run{name="db"} 0
 # HELP circuitbreaker_forced 1 while the circuit breaker is forced open or closed, and otherwise 0.
 # TYPE circuitbreaker_forced gauge
 circuitbreaker_forced{name="db"} 0
+# HELP circuitbreaker_limit The limit that the circuit breaker has put on calls in flight during overload, or 0 if there is none.
+# TYPE circuitbreaker_limit gauge
+circuitbreaker_limit{name="db"} 0
+# HELP circuitbreaker_outage 1 while an outage is going on, and otherwise 0.
+# TYPE circuitbreaker_outage gauge
+circuitbreaker_outage{name="db"} 1
+# HELP circuitbreaker_outage_start_time_seconds When the outage that is going on began, in seconds since 1970, by the rule that began it.
+# TYPE circuitbreaker_outage_start_time_seconds gauge
+circuitbreaker_outage_start_time_seconds{name="db",rule="manual"} ` + fmt.Sprint(outage.Began.Unix()) + `
 # HELP circuitbreaker_refusals_total Calls that the circuit breaker refused or, in a dry run, would have refused.
 # TYPE circuitbreaker_refusals_total counter
 circuitbreaker_refusals_total{name="db"} 7
@@ -61,6 +73,29 @@ circuitbreaker_trips_total{name="db"} 2
 	if problems, err := testutil.CollectAndLint(collector); err != nil || len(problems) > 0 {
 		t.Errorf("promlint: %v, %v", problems, err)
 	}
+}
+
+func TestForcedDryRunAndLimited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		group := readingtest.Special(t)
+		text := must(testutil.CollectAndFormat(breakerprom.NewCollector(group.All()), expfmt.TypeTextPlain,
+			"circuitbreaker_forced", "circuitbreaker_dry_run", "circuitbreaker_limit", "circuitbreaker_outage"))
+		var got []string
+		for line := range strings.Lines(string(text)) {
+			if !strings.HasPrefix(line, "#") && !strings.HasSuffix(line, " 0\n") {
+				got = append(got, strings.TrimSpace(line))
+			}
+		}
+		want := []string{
+			`circuitbreaker_dry_run{name="dry-run"} 1`,
+			`circuitbreaker_forced{name="forced"} 1`,
+			fmt.Sprint(`circuitbreaker_limit{name="limited"} `, group.Get("limited").Snapshot().Limit),
+			`circuitbreaker_outage{name="limited"} 1`,
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
 }
 
 func TestScrapeSurvivesAwkwardAndRepeatedNames(t *testing.T) {
@@ -110,8 +145,8 @@ func TestStalledScrapeBlocksNoCall(t *testing.T) {
 	for range metrics {
 		rest++
 	}
-	if rest != 10 {
-		t.Errorf("%d more series, want 10", rest)
+	if rest != 12 {
+		t.Errorf("%d more series, want 12", rest)
 	}
 }
 

@@ -1,9 +1,10 @@
-// Package readingtest makes the breakers that the exporters are tested on.
+// Package readingtest makes the breakers that the exporters and the status page are tested on.
 package readingtest
 
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"time"
 
@@ -59,4 +60,47 @@ func Succeed(t testing.TB, cb *circuitbreaker.CircuitBreaker, n int) {
 			t.Fatal(err)
 		}
 	}
+}
+
+// Special returns a group whose members are "forced" (closed), "dry-run" and "limited". It needs a synctest bubble.
+func Special(t testing.TB) *circuitbreaker.Group {
+	t.Helper()
+	g := Group(t, 0)
+	g.Get("forced").ForceClosed()
+	if err := g.Get("dry-run").Configure(circuitbreaker.Settings{DryRun: true}); err != nil {
+		t.Fatal(err)
+	}
+	overload(t, g.Get("limited"))
+	return g
+}
+
+// overload queues more calls for an upstream than it can serve in time, until cb sets a limit.
+func overload(t testing.TB, cb *circuitbreaker.CircuitBreaker) {
+	t.Helper()
+	const service, timeout = 10 * time.Millisecond, time.Second
+	var calls sync.WaitGroup
+	idleAt := time.Now()
+	for start := time.Now(); cb.Snapshot().Limit == 0; {
+		age := time.Since(start)
+		if age > 5*time.Minute {
+			t.Fatal("the breaker set no limit")
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
+		if permit, err := cb.Allow(ctx); err == nil {
+			wait := max(time.Until(idleAt), 0) + service
+			idleAt = time.Now().Add(wait)
+			calls.Go(func() {
+				defer cancel()
+				select {
+				case <-time.After(wait):
+				case <-ctx.Done():
+				}
+				permit.Done(ctx.Err())
+			})
+		} else {
+			cancel()
+		}
+		time.Sleep(map[bool]time.Duration{true: 2 * service, false: service / 4}[age < 10*time.Second])
+	}
+	calls.Wait()
 }

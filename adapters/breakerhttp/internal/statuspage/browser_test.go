@@ -99,11 +99,30 @@ func send[T any](t *testing.T, b *browser, method string, params object) T {
 	}
 }
 
-// open loads url, and waits for the page's first refresh.
+type screen struct {
+	width, height int
+	touch         bool
+}
+
+var phone, laptop = screen{390, 844, true}, screen{1024, 600, false}
+
+func (b *browser) emulate(t *testing.T, s screen, timeZone string) {
+	send[object](t, b, "Emulation.setDeviceMetricsOverride", object{"width": s.width, "height": s.height, "deviceScaleFactor": 1.5, "mobile": s.touch})
+	send[object](t, b, "Emulation.setTouchEmulationEnabled", object{"enabled": s.touch})
+	send[object](t, b, "Emulation.setTimezoneOverride", object{"timezoneId": timeZone})
+}
+
 func (b *browser) open(t *testing.T, url string) {
 	t.Helper()
-	send[object](t, b, "Page.navigate", object{"url": url})
-	b.await(t, `document.getElementById("updated")?.textContent ? location.href : ""`, url)
+	b.load(t, "Page.navigate", object{"url": url})
+}
+
+// load runs a command that loads a new document, and waits for the result of that page's first refresh.
+func (b *browser) load(t *testing.T, method string, params object) {
+	t.Helper()
+	b.eval(t, `window.old = true`)
+	send[object](t, b, method, params)
+	b.await(t, `!window.old && !!document.querySelector(":is(#report, #problem):not([hidden])")`, "true")
 }
 
 // eval returns the value of a JavaScript expression as a string, or the exception.
@@ -128,11 +147,22 @@ func (b *browser) await(t *testing.T, expression, want string) {
 	}
 }
 
+// awaitText waits for the elements' texts, joined by "|". A no-break space counts as a space.
 func (b *browser) awaitText(t *testing.T, selector, want string) {
 	t.Helper()
-	b.await(t, "[...document.querySelectorAll(`"+selector+"`)].map(e => e.textContent).join('|')", want)
+	b.await(t, "[...document.querySelectorAll(`"+selector+"`)].map(e => e.textContent).join('|').replaceAll('\u00a0', ' ')", want)
 }
 
-func (b *browser) click(t *testing.T, id string) {
-	b.eval(t, `document.getElementById("`+id+`").click()`)
+func (b *browser) press(t *testing.T, key string) {
+	code := map[string]int{"Backspace": 8, "Tab": 9, "Enter": 13}[key]
+	for _, kind := range []string{"keyDown", "keyUp"} {
+		send[object](t, b, "Input.dispatchKeyEvent", object{"type": kind, "key": key, "windowsVirtualKeyCode": code, "text": string(rune(code))})
+	}
+}
+
+func (b *browser) tap(t *testing.T, selector string) {
+	point := decode[object](t, b.eval(t, "(e => { e.scrollIntoView(); const r = e.getBoundingClientRect(); "+
+		"return JSON.stringify({x: r.x + r.width / 2, y: r.y + r.height / 2}) })(document.querySelector(`"+selector+"`))"))
+	send[object](t, b, "Input.dispatchTouchEvent", object{"type": "touchStart", "touchPoints": []object{point}})
+	send[object](t, b, "Input.dispatchTouchEvent", object{"type": "touchEnd", "touchPoints": []object{}})
 }

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/circuitbreaker/circuitbreaker"
 )
@@ -41,7 +42,8 @@ func Handler(breakers iter.Seq[*circuitbreaker.CircuitBreaker]) http.Handler {
 
 type query struct {
 	html          bool
-	contains      string // in lower case
+	contains      string // folded
+	order         func(a, b *row) int
 	offset, limit int
 }
 
@@ -55,6 +57,14 @@ func parseQuery(r *http.Request) (q query, err error) {
 	default:
 		return q, fmt.Errorf(`format is %q, and must be "json" or "html"`, format)
 	}
+	switch sort := fold(values.Get("sort")); sort {
+	case "", "state":
+		q.order = byState
+	case "concern":
+		q.order = byConcern
+	default:
+		return q, fmt.Errorf(`sort is %q, and must be "state" or "concern"`, sort)
+	}
 	q.contains = fold(values.Get("q"))
 	if q.offset, err = parseCount(values, "offset", 0); err != nil {
 		return q, err
@@ -63,7 +73,21 @@ func parseQuery(r *http.Request) (q query, err error) {
 	return q, err
 }
 
-func fold(s string) string { return strings.ToLower(strings.TrimSpace(s)) }
+// matches looks at a name both as it is shown, which may be with escapes, and as the program has it.
+func (q query) matches(shown, name string) bool {
+	return q.contains == "" || strings.Contains(fold(shown), q.contains) || shown != name && strings.Contains(fold(name), q.contains)
+}
+
+// fold removes the differences that do not count in what people type: letter case, the kind of a space, and spaces at
+// the ends.
+func fold(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsSpace(r) {
+			return ' '
+		}
+		return unicode.ToLower(unicode.ToUpper(r)) // some letters have two lower cases
+	}, strings.TrimSpace(s))
+}
 
 func parseCount(values url.Values, name string, unset int) (int, error) {
 	text := strings.TrimSpace(values.Get(name))

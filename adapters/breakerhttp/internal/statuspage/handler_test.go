@@ -3,9 +3,9 @@ package statuspage_test
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"math/rand/v2"
 	"net/http/httptest"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +23,7 @@ type report struct {
 	Total, Matched int
 	Breakers       []struct {
 		Name, State string
+		Outages     []struct{ Began, Ended time.Time }
 		Generations []struct {
 			Number uint64
 			State  string
@@ -56,15 +57,17 @@ func TestStatusJSON(t *testing.T) {
 		must(cb.Allow(t.Context()))
 		time.Sleep(time.Second)
 		for range 3 {
-			_ = cb.Run(t.Context(), func(context.Context) error { return errors.New("a secret") })
+			_ = cb.Run(t.Context(), func(context.Context) error { return errSecret })
 		}
 		time.Sleep(time.Second)
 		w := record(breakerhttp.StatusHandler(slices.Values([]*circuitbreaker.CircuitBreaker{nil, cb})), "/")
 		const want = `{
 			"time": "2000-01-01T00:00:02Z", "total": 1, "matched": 1, "states": {"open": 1, "half-open": 0, "closed": 0},
+			"concerns": {"outage": 1, "failing": 0, "forced": 0},
 			"breakers": [{
 				"name": "db", "state": "open", "forced": false, "dryRun": false, "retryAt": "2000-01-01T00:00:06Z",
-				"trips": 1, "inFlight": 1,
+				"trips": 1, "inFlight": 1, "concern": "outage", "recentFailureRate": 1,
+				"outages": [{"began": "2000-01-01T00:00:01Z", "rule": "consecutive-failures", "refused": 2, "probes": 0, "trips": 1}],
 				"totals": {"requests": 2, "successes": 0, "failures": 1, "ignored": 0, "rejected": 2},
 				"generations": [
 					{"number": 1, "state": "closed", "reason": "new", "start": "2000-01-01T00:00:00Z", "end": "2000-01-01T00:00:01Z",
@@ -84,7 +87,8 @@ func TestStatusOrderFilterAndPaging(t *testing.T) {
 	group := newGroup(settings{})
 	group.Get("b")
 	group.Get("Apple")
-	halfOpen(group.Get("maple"))
+	group.Get("maple").Trip(time.Nanosecond)
+	awaitHalfOpen(group.Get("maple"))
 	group.Get("z").ForceOpen()
 	group.Get("y").Trip(time.Hour)
 	for query, want := range map[string]struct {
@@ -92,6 +96,7 @@ func TestStatusOrderFilterAndPaging(t *testing.T) {
 		names   []string
 	}{
 		"":                 {5, []string{"y", "z", "maple", "Apple", "b"}},
+		"sort=+Concern":    {5, []string{"maple", "y", "z", "Apple", "b"}},
 		"q=+AP+":           {2, []string{"maple", "Apple"}},
 		"q=none":           {0, nil},
 		"offset=1&limit=2": {5, []string{"z", "maple"}},
@@ -102,6 +107,36 @@ func TestStatusOrderFilterAndPaging(t *testing.T) {
 			t.Errorf("%q: got %d of %d, %q; want %+v", query, r.Matched, r.Total, r.names(), want)
 		}
 	}
+}
+
+func TestFilterFindsANameAsTypedOrAsShown(t *testing.T) {
+	for name, filters := range map[string][]string{
+		"東京\u3000本店": {"東京\u3000本店", "東京 本店", `"東京\u3000本店"`, "京\u3000本"},
+		"a b":        {"a\u3000b", "A\u00a0B", "\u3000a b\n"},
+		"a\tb":       {"a\tb", "a b", `a\tb`},
+		"db\u200d1":  {"db\u200d1"},
+		`"x\y"`:      {`"x\y"`},
+		"οδός":       {"ΟΔΌΣ"},
+	} {
+		group := newGroup(settings{})
+		group.Get(name)
+		group.Get("other")
+		for _, filter := range filters {
+			if r := status(t, group, "q="+url.QueryEscape(filter)); r.Matched != 1 || r.names()[0] == "other" {
+				t.Errorf("%q finds %q, want %q", filter, r.names(), name)
+			}
+		}
+	}
+}
+
+func TestOutagesOutliveTheirGenerations(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		search := status(t, afternoon(t), "q=search").Breakers[0]
+		want := []struct{ Began, Ended time.Time }{{at("14:07:01"), at("14:09:01")}, {at("14:14:01"), at("14:14:40")}}
+		if diff := cmp.Diff(want, search.Outages); diff != "" || search.Generations[0].Number <= 2 { // the first trip began number 2
+			t.Errorf("with generations from %d: %s", search.Generations[0].Number, diff)
+		}
+	})
 }
 
 func TestStatusRequests(t *testing.T) {
@@ -118,6 +153,7 @@ func TestStatusRequests(t *testing.T) {
 		{"GET", "/?format=<b>", "text/html", 400, "text/plain", `format is "<b>"`},
 		{"GET", "/?limit=-1", "", 400, "text/plain", `limit is "-1"`},
 		{"GET", "/?offset=many", "", 400, "text/plain", `offset is "many"`},
+		{"GET", "/?sort=size", "", 400, "text/plain", `sort is "size"`},
 		{"POST", "/", "", 405, "text/plain", "Method Not Allowed"},
 	} {
 		w, req := httptest.NewRecorder(), httptest.NewRequest(c.method, c.target, nil)

@@ -27,8 +27,7 @@ func must[T any](v T, err error) T {
 
 func newGroup(s settings) *circuitbreaker.Group { return must(circuitbreaker.NewGroup(s, 0)) }
 
-func halfOpen(cb *circuitbreaker.CircuitBreaker) {
-	cb.Trip(time.Nanosecond)
+func awaitHalfOpen(cb *circuitbreaker.CircuitBreaker) {
 	for cb.State() != circuitbreaker.StateHalfOpen {
 		time.Sleep(time.Millisecond)
 	}

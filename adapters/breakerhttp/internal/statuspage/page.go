@@ -2,7 +2,7 @@ package statuspage
 
 import (
 	"crypto/sha256"
-	_ "embed" // for the page's three parts
+	_ "embed" // for the page's parts
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -15,8 +15,12 @@ var (
 	pageHTML string
 	//go:embed page/page.css
 	pageCSS string
-	//go:embed page/page.js
-	pageJS string
+	//go:embed page/words.js
+	wordsJS string
+	//go:embed page/show.js
+	showJS string
+	//go:embed page/refresh.js
+	refreshJS string
 )
 
 // A page is the status page as one document. It holds no data: its script asks the same URL for the JSON.
@@ -27,7 +31,7 @@ type page struct {
 
 func newPage() page {
 	// A browser hashes the text with its line ends normalised, and a checkout may have changed them.
-	css, js := strings.ReplaceAll(pageCSS, "\r\n", "\n"), strings.ReplaceAll(pageJS, "\r\n", "\n")
+	css, js := strings.ReplaceAll(pageCSS, "\r\n", "\n"), strings.ReplaceAll(wordsJS+showJS+refreshJS, "\r\n", "\n")
 	return page{
 		document: strings.NewReplacer("/*style*/", css, "/*script*/", js).Replace(pageHTML),
 		policy: fmt.Sprintf("default-src 'none'; style-src '%s'; script-src '%s'; connect-src 'self'; img-src data:; "+

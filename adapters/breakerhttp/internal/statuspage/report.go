@@ -2,21 +2,15 @@ package statuspage
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"iter"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
-	"github.com/circuitbreaker/circuitbreaker/internal/plaintext"
 )
-
-// listingOrder puts first what needs attention.
-var listingOrder = [...]int{circuitbreaker.StateOpen: 0, circuitbreaker.StateHalfOpen: 1, circuitbreaker.StateClosed: 2}
 
 // A report is the status handler's JSON, before the histories are read.
 type report struct {
@@ -25,28 +19,37 @@ type report struct {
 }
 
 type summary struct {
-	Time    time.Time                    `json:"time"`
-	Total   int                          `json:"total"`
-	States  map[circuitbreaker.State]int `json:"states"`
-	Matched int                          `json:"matched"`
-}
-
-type row struct {
-	name     string
-	cb       *circuitbreaker.CircuitBreaker
-	snapshot circuitbreaker.Snapshot
+	Time     time.Time                    `json:"time"`
+	Total    int                          `json:"total"`
+	States   map[circuitbreaker.State]int `json:"states"`
+	Concerns map[concern]int              `json:"concerns"`
+	Matched  int                          `json:"matched"`
 }
 
 type breakerJSON struct {
-	Name        string               `json:"name"`
-	State       circuitbreaker.State `json:"state"`
-	Forced      bool                 `json:"forced"`
-	DryRun      bool                 `json:"dryRun"`
-	RetryAt     time.Time            `json:"retryAt,omitzero"`
-	Trips       uint64               `json:"trips"`
-	InFlight    uint64               `json:"inFlight"`
-	Totals      countsJSON           `json:"totals"`
-	Generations []generationJSON     `json:"generations"`
+	Name              string               `json:"name"`
+	State             circuitbreaker.State `json:"state"`
+	Forced            bool                 `json:"forced"`
+	DryRun            bool                 `json:"dryRun"`
+	Concern           concern              `json:"concern,omitzero"`
+	Limit             int                  `json:"limit,omitzero"`
+	RecentFailureRate float64              `json:"recentFailureRate"`
+	RetryAt           time.Time            `json:"retryAt,omitzero"`
+	Trips             uint64               `json:"trips"`
+	InFlight          uint64               `json:"inFlight"`
+	Totals            countsJSON           `json:"totals"`
+	Outages           []outageJSON         `json:"outages"`
+	Generations       []generationJSON     `json:"generations"`
+}
+
+// An outageJSON has no cause, since an error's text may hold secrets.
+type outageJSON struct {
+	Began   time.Time           `json:"began"`
+	Ended   time.Time           `json:"ended,omitzero"`
+	Rule    circuitbreaker.Rule `json:"rule"`
+	Refused uint64              `json:"refused"`
+	Probes  uint64              `json:"probes"`
+	Trips   uint64              `json:"trips"`
 }
 
 type generationJSON struct {
@@ -70,30 +73,30 @@ type countsJSON struct {
 
 func collect(breakers iter.Seq[*circuitbreaker.CircuitBreaker], q query) report {
 	var (
-		matched []*row
-		inState [len(listingOrder)]int
+		matched     []*row
+		inState     [len(stateOrder)]int
+		withConcern [len(concernNames)]int
 	)
 	for cb := range breakers {
 		if cb == nil {
 			continue
 		}
-		snapshot := cb.Snapshot()
-		inState[snapshot.Generation.State]++
-		if name := plaintext.Name(snapshot.Name); q.contains == "" || strings.Contains(strings.ToLower(name), q.contains) {
-			matched = append(matched, &row{name, cb, snapshot})
+		r := readRow(cb)
+		inState[r.snapshot.Generation.State]++
+		withConcern[r.concern]++
+		if q.matches(r.name, cb.Name()) {
+			matched = append(matched, r)
 		}
 	}
-	slices.SortFunc(matched, func(a, b *row) int {
-		if order := cmp.Compare(listingOrder[a.snapshot.Generation.State], listingOrder[b.snapshot.Generation.State]); order != 0 {
-			return order
-		}
-		return strings.Compare(a.name, b.name)
-	})
+	slices.SortFunc(matched, q.order)
 
-	s := summary{Time: time.Now().UTC(), States: map[circuitbreaker.State]int{}, Matched: len(matched)}
+	s := summary{Time: time.Now().UTC(), States: map[circuitbreaker.State]int{}, Concerns: map[concern]int{}, Matched: len(matched)}
 	for state, n := range inState {
 		s.States[circuitbreaker.State(state)] = n
 		s.Total += n
+	}
+	for c := noConcern + 1; c <= inOutage; c++ {
+		s.Concerns[c] = withConcern[c]
 	}
 	rest := matched[min(q.offset, len(matched)):]
 	return report{s, rest[:min(q.limit, len(rest))]}
@@ -128,16 +131,24 @@ func (r *row) describe(generations []generationJSON) breakerJSON {
 		generations = append(generations,
 			generationJSON{g.Number, g.State, g.Reason, g.Start.UTC(), g.End.UTC(), countsJSON(g.Counts)})
 	}
+	outages := []outageJSON{}
+	for _, o := range r.cb.Outages() {
+		outages = append(outages, outageJSON{o.Began.UTC(), o.Ended.UTC(), o.Rule, o.Refused, o.Probes, o.Trips})
+	}
 	return breakerJSON{
-		Name:        r.name,
-		State:       s.Generation.State,
-		Forced:      s.Forced,
-		DryRun:      s.DryRun,
-		RetryAt:     s.RetryAt.UTC(),
-		Trips:       s.Trips,
-		InFlight:    s.Totals.InFlight(),
-		Totals:      countsJSON(s.Totals),
-		Generations: generations,
+		Name:              r.name,
+		State:             s.Generation.State,
+		Forced:            s.Forced,
+		DryRun:            s.DryRun,
+		Concern:           r.concern,
+		Limit:             s.Limit,
+		RecentFailureRate: r.failureRate,
+		RetryAt:           s.RetryAt.UTC(),
+		Trips:             s.Trips,
+		InFlight:          s.Totals.InFlight(),
+		Totals:            countsJSON(s.Totals),
+		Outages:           outages,
+		Generations:       generations,
 	}
 }
 
