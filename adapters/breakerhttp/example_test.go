@@ -66,6 +66,19 @@ func ExampleTransport_settings() {
 	// Output: 1
 }
 
+func ExampleTransport_longPolls() {
+	transport := &breakerhttp.Transport{IsLongPoll: func(r *http.Request) bool {
+		return r.URL.Query().Has("watch") || breakerhttp.IsLongPoll(r)
+	}}
+
+	for _, target := range []string{"/pods", "/pods?watch=1"} {
+		fmt.Println(target, transport.IsLongPoll(httptest.NewRequest(http.MethodGet, target, nil)))
+	}
+	// Output:
+	// /pods false
+	// /pods?watch=1 true
+}
+
 func ExampleMiddleware() {
 	mux, reports := http.NewServeMux(), http.HandlerFunc(overloaded)
 

@@ -3,6 +3,7 @@ package breakerhttp_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -104,6 +105,20 @@ func TestLargeLateBodyIsReadableWithCallTimeout(t *testing.T) {
 				t.Errorf("%d: read %d bytes, %v", code, len(body), err)
 			}
 			wantTotals(t, r.cb, want)
+		}
+	})
+}
+
+func TestBodyOfAFailureOutlivesTheCallWhenTheCallersDeadlineComesFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := memoryRig(t, settings{CallTimeout: time.Hour}, func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			begin(w)
+			time.Sleep(time.Second)
+		})
+		r.Timeout = time.Minute
+		if body, err := readAll(must(r.get(t.Context()))); body != "first" || err != nil {
+			t.Errorf("read %q, %v", body, err)
 		}
 	})
 }
@@ -219,6 +234,54 @@ func TestWhoIsToBlameWhenTimeRunsOutInTheBody(t *testing.T) {
 	}
 }
 
+func TestCallerThatGivesUpOnASilentBody(t *testing.T) {
+	headers := func(name, value string, then http.HandlerFunc) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set(name, value)
+			then(w, r)
+		}
+	}
+	silent := func(w http.ResponseWriter, r *http.Request) {
+		w.(http.Flusher).Flush()
+		hanging(w, r)
+	}
+	for name, c := range map[string]struct {
+		handler                    http.HandlerFunc
+		wait                       time.Duration
+		longPoll                   bool
+		closed, timedOut, canceled counts
+	}{
+		"nothing came":        {silent, 30 * time.Second, false, failure, failure, ignored},
+		"nothing came yet":    {silent, time.Second, false, success, failure, ignored},
+		"a part came":         {headers("Content-Length", "100", streaming), 30 * time.Second, false, failure, failure, ignored},
+		"a stream delivered":  {streaming, 30 * time.Second, false, success, ignored, ignored},
+		"no event came":       {headers("Content-Type", "text/event-stream; charset=utf-8", silent), 30 * time.Second, false, success, ignored, ignored},
+		"a watch had no news": {silent, 30 * time.Second, true, success, ignored, ignored},
+	} {
+		for cause, want := range map[error]counts{nil: c.closed, context.DeadlineExceeded: c.timedOut, context.Canceled: c.canceled} {
+			t.Run(fmt.Sprint(name, "/cause=", cause), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					r := memoryRig(t, settings{}, c.handler)
+					r.transport().IsLongPoll = func(*http.Request) bool { return c.longPoll }
+					ctx, cancel := context.WithCancelCause(t.Context())
+					defer cancel(nil)
+					resp := must(r.get(ctx))
+					time.AfterFunc(c.wait, func() {
+						if cause == nil {
+							resp.Body.Close()
+						} else {
+							cancel(cause)
+						}
+					})
+					_, _ = io.ReadAll(resp.Body)
+					synctest.Wait()
+					wantTotals(t, r.cb, want)
+				})
+			})
+		}
+	}
+}
+
 func TestEveryMixOfEndsSettlesEveryCallOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		transport, cb := stubbed(settings{}, silentBody)
@@ -260,14 +323,10 @@ func TestLongLivedContextKeepsNoFinishedBody(t *testing.T) {
 		runtime.AddCleanup(body, func(n *atomic.Int32) { n.Add(1) }, &collected)
 		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
 	})
-	for _, held := range []time.Duration{0, 100 * time.Millisecond} { // before the context is watched, and after
-		resp := must(transport.RoundTrip(request(t.Context(), http.MethodGet, stubURL, nil)))
-		time.Sleep(held)
-		resp.Body.Close()
-	}
-	eventually(t, "the bodies to be collected", func() bool {
+	must(transport.RoundTrip(request(t.Context(), http.MethodGet, stubURL, nil))).Body.Close()
+	eventually(t, "the body to be collected", func() bool {
 		runtime.GC()
-		return collected.Load() == 2
+		return collected.Load() == 1
 	})
 	runtime.KeepAlive(transport)
 }

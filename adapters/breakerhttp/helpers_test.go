@@ -105,7 +105,12 @@ func eachProtocol(t *testing.T, test func(*testing.T, protocol)) {
 
 // serve starts a server on loopback, whose Client speaks p.
 func (p protocol) serve(t *testing.T, h http.Handler) *httptest.Server {
+	return p.serveWith(t, h, func(*http.Server) {})
+}
+
+func (p protocol) serveWith(t *testing.T, h http.Handler, configure func(*http.Server)) *httptest.Server {
 	server := httptest.NewUnstartedServer(h)
+	configure(server.Config)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	if server.EnableHTTP2 = p == http2; server.EnableHTTP2 {
 		server.StartTLS()
@@ -127,7 +132,11 @@ type rig struct {
 }
 
 func (p protocol) rig(t *testing.T, s settings, h http.HandlerFunc) rig {
-	server, group := p.serve(t, h), newGroup(s)
+	return rigFor(p.serve(t, h), s)
+}
+
+func rigFor(server *httptest.Server, s settings) rig {
+	group := newGroup(s)
 	transport := &breakerhttp.Transport{Base: server.Client().Transport, Breakers: group}
 	return rig{&http.Client{Transport: transport}, server.URL, group.Get(server.URL)}
 }

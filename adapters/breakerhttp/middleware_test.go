@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"mime/multipart"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"runtime"
 	"strings"
@@ -180,6 +182,32 @@ func TestMiddlewareIgnoresAnInnerRefusal(t *testing.T) {
 	wantTotals(t, cb, ignored)
 }
 
+func TestCallsThatAProbeMakesThroughItsOwnBreakerJoinIt(t *testing.T) {
+	t.Run("Middleware", func(t *testing.T) {
+		inner, cb := guarded(settings{MaxProbes: 1}, answering(200, ""))
+		halfOpen(t, cb)
+		record(breakerhttp.Middleware(cb)(inner), "/")
+		wantState(t, cb, circuitbreaker.StateClosed)
+	})
+	t.Run("Transport", func(t *testing.T) {
+		r := http1.rig(t, settings{MaxProbes: 1}, answering(200, ""))
+		r.Transport = &breakerhttp.Transport{Base: r.Transport, Breakers: r.transport().Breakers}
+		halfOpen(t, r.cb)
+		r.offer(1, 0, nil)
+		wantState(t, r.cb, circuitbreaker.StateClosed)
+	})
+}
+
+func TestMiddlewareTakesAContextThatCannotBeCompared(t *testing.T) {
+	type odd struct {
+		context.Context
+		_ []int
+	}
+	h, cb := guarded(settings{}, answering(200, ""))
+	h.ServeHTTP(httptest.NewRecorder(), request(odd{Context: t.Context()}, http.MethodGet, stubURL, nil))
+	wantTotals(t, cb, success)
+}
+
 func TestMiddlewareKeepsTheWritersPowers(t *testing.T) {
 	r := http1.guarded(t, settings{}, echoing)
 	halfOpen(t, r.cb)
@@ -225,6 +253,45 @@ func TestMiddlewareHandsBackWhatTheHandlerLeftInTheRequest(t *testing.T) {
 		t.Errorf("outer middleware sees the route %q", route)
 	}
 	eventually(t, "the server to remove the file", func() bool { return len(must(os.ReadDir(temp))) == 0 })
+}
+
+func TestMiddlewareKeepsTheServersLimitOnAForm(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		const size = 11 << 20
+		for limit, want := range map[int64]string{0: "http: POST too large", 50 << 20: "<nil>", 1 << 20: "http: request body too large"} {
+			parsed := make(chan error, 1)
+			h, _ := guarded(settings{}, func(_ http.ResponseWriter, r *http.Request) {
+				err := r.ParseForm()
+				if err == nil && len(r.PostForm.Get("a")) != size {
+					t.Error("the form was cut short")
+				}
+				parsed <- err
+			})
+			if limit > 0 {
+				h = http.MaxBytesHandler(h, limit)
+			}
+			server := p.serve(t, h)
+			if resp, err := server.Client().PostForm(server.URL, url.Values{"a": {strings.Repeat("a", size)}}); err == nil {
+				resp.Body.Close()
+			}
+			if err := <-parsed; fmt.Sprint(err) != want {
+				t.Errorf("limit %d: got %v, want %s", limit, err, want)
+			}
+		}
+	})
+}
+
+func TestMiddlewarePassesTrailersOn(t *testing.T) {
+	for _, declaration := range []string{"", "Trailer: X-Sum\r\n"} {
+		got := make(chan string, 1)
+		r := http1.guarded(t, settings{}, readingThen(func(_ http.ResponseWriter, r *http.Request) { got <- r.Trailer.Get("X-Sum") }))
+		conn := must(net.Dial("tcp", strings.TrimPrefix(r.url, "http://")))
+		defer conn.Close()
+		must(io.WriteString(conn, "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n"+declaration+"\r\n1\r\na\r\n0\r\nX-Sum: 97\r\n\r\n"))
+		if sum := <-got; sum != "97" {
+			t.Errorf("with %q, the trailer is %q", declaration, sum)
+		}
+	}
 }
 
 func TestNilArgumentsAreNamedAtOnce(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"net/http/httptrace"
 	"strconv"
 	"time"
 
@@ -17,34 +18,54 @@ import (
 //
 // Errors are logged to [slog.Default], except refusals and those of a client that has gone.
 func ProxyErrorHandler(w http.ResponseWriter, r *http.Request, err error) {
-	if !isRefusal(err) && r.Context().Err() != context.Canceled {
+	if refusal(err) == nil && r.Context().Err() != context.Canceled {
 		slog.WarnContext(r.Context(), "proxy request failed", "host", r.URL.Host, "error", err)
+	}
+	if rejectedUpgrade(r) {
+		err = circuitbreaker.Mark(err, circuitbreaker.Ignored)
 	}
 	writeError(w, err)
 }
 
-func isRefusal(err error) bool {
-	return errors.Is(err, circuitbreaker.ErrOpenState) || errors.Is(err, circuitbreaker.ErrMaxConcurrent)
+// rejectedUpgrade reports whether the proxy failed an upgrade without trying the upstream, as it does if the client
+// names no valid protocol. It puts a trace on every request that it tries.
+func rejectedUpgrade(r *http.Request) bool {
+	return r.Header.Get("Upgrade") != "" && httptrace.ContextClientTrace(r.Context()) == nil
 }
 
 func writeError(w http.ResponseWriter, err error) {
+	if outcome, says := circuitbreaker.OutcomeOf(err); says && outcome != circuitbreaker.Failure {
+		reportCause(w, err)
+	}
+	if refused := refusal(err); refused != nil {
+		w.Header().Set("Retry-After", formatRetryAfter(refused.RetryAt))
+		writeStatus(w, http.StatusServiceUnavailable)
+	} else {
+		writeStatus(w, statusOf(err))
+	}
+}
+
+// refusal returns the refusal in err, or nil.
+func refusal(err error) (refused *circuitbreaker.RejectedError) {
+	defer func() { _ = recover() }() // the methods of a typed-nil error may panic
+	errors.As(err, &refused)
+	return refused
+}
+
+func statusOf(err error) (code int) {
+	code = http.StatusBadGateway
+	defer func() { _ = recover() }() // the methods of a typed-nil error may panic
 	var (
-		refusal  *circuitbreaker.RejectedError
 		tooLarge *http.MaxBytesError
 		timeout  interface{ Timeout() bool }
 	)
-	code := http.StatusBadGateway
 	switch {
-	case errors.As(err, &refusal):
-		code = http.StatusServiceUnavailable
-		w.Header().Set("Retry-After", formatRetryAfter(refusal.RetryAt))
-		excuse(w)
 	case errors.As(err, &tooLarge):
-		code = http.StatusRequestEntityTooLarge
+		return http.StatusRequestEntityTooLarge
 	case errors.As(err, &timeout) && timeout.Timeout():
-		code = http.StatusGatewayTimeout
+		return http.StatusGatewayTimeout
 	}
-	writeStatus(w, code)
+	return code
 }
 
 func writeStatus(w http.ResponseWriter, code int) { http.Error(w, http.StatusText(code), code) }

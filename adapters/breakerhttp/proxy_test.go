@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log"
 	"net"
 	"net/http"
@@ -21,7 +22,10 @@ import (
 
 // proxied returns a reverse proxy inside Middleware, and the breaker of its Transport.
 func proxied(t *testing.T, s settings, upstream http.HandlerFunc) (front rig, back *circuitbreaker.CircuitBreaker) {
-	r := http1.rig(t, s, upstream)
+	return proxyTo(t, http1.rig(t, s, upstream))
+}
+
+func proxyTo(t *testing.T, r rig) (front rig, back *circuitbreaker.CircuitBreaker) {
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(r.url)))
 	proxy.Transport, proxy.ErrorHandler, proxy.ErrorLog = r.Transport, breakerhttp.ProxyErrorHandler, log.New(io.Discard, "", 0)
 	return http1.guarded(t, settings{}, proxy.ServeHTTP), r.cb
@@ -68,6 +72,37 @@ func TestProxyBlamesTheSideThatBrokeOff(t *testing.T) {
 	})
 }
 
+func TestOneClientsHeadersOpenNeitherBreakerOfAProxy(t *testing.T) {
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(io.Discard)
+	for upgrade, wantBack := range map[string]counts{
+		"h2c": {Requests: 11, Successes: 1, Ignored: 10}, // which HTTP/2 will not send
+		"é":   success,                                   // which the proxy itself rejects
+	} {
+		front, back := proxyTo(t, http2.rig(t, settings{}, answering(200, "")))
+		for range 10 {
+			req := request(t.Context(), http.MethodGet, front.url, nil)
+			req.Header = http.Header{"Connection": {"Upgrade, HTTP2-Settings"}, "Upgrade": {upgrade}, "Http2-Settings": {""}}
+			resp := must(front.Do(req))
+			if must(readAll(resp)); resp.StatusCode != http.StatusBadGateway {
+				t.Errorf("%s: got %s", upgrade, resp.Status)
+			}
+		}
+		if served, _ := front.offer(1, 0, nil); served != 1 {
+			t.Errorf("%s: the next client was not served", upgrade)
+		}
+		awaitTotals(t, back, wantBack)
+		awaitTotals(t, front.cb, counts{Requests: 11, Successes: 1, Ignored: 10})
+	}
+}
+
+func TestUpgradeThatTheUpstreamDropsIsAFailure(t *testing.T) {
+	front, back := proxied(t, settings{}, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	upgrade(t, front.Client, front.url).Body.Close()
+	awaitTotals(t, back, failure)
+	awaitTotals(t, front.cb, failure)
+}
+
 func TestProxyPassesAnUpgradeOn(t *testing.T) {
 	front, back := proxied(t, settings{CallTimeout: patience}, echoing)
 	wantEcho(t, upgrade(t, front.Client, front.url))
@@ -94,6 +129,8 @@ func TestProxyErrorHandlerLogsWhatItDoesNotTell(t *testing.T) {
 		{t.Context(), errors.New("reset"), 502, true},
 		{t.Context(), context.DeadlineExceeded, 504, true},
 		{t.Context(), &http.MaxBytesError{}, 413, true},
+		{t.Context(), (*fs.PathError)(nil), 502, true},
+		{t.Context(), (*circuitbreaker.RejectedError)(nil), 502, true},
 		{t.Context(), atLimit, 503, false},
 		{gone, context.Canceled, 502, false},
 	} {

@@ -7,20 +7,17 @@ import (
 	"io"
 	"net"
 	"net/http"
-
-	"github.com/circuitbreaker/circuitbreaker"
 )
 
-// A recorder stands in for a handler's ResponseWriter, to learn how it answers. Handlers look for Flush, Hijack
+// A recorder wraps a handler's ResponseWriter, to learn how it answers. Handlers look for Flush, Hijack
 // and the like by type assertion, so Unwrap alone would not do.
 type recorder struct {
 	http.ResponseWriter
-	permit *circuitbreaker.Permit
+	call   call
 	upload *upload // nil for a request without a body
 
 	committed   bool  // the final status is decided
 	err         error // what is wrong with that answer
-	excused     bool  // the answer is an inner breaker's refusal
 	writeFailed bool
 }
 
@@ -29,33 +26,36 @@ func (r *recorder) commit(code int) {
 		return
 	}
 	r.committed = true
+	if r.err != nil {
+		return // reportCause knew better than the status
+	}
 	if isServerFault(code) {
 		r.err = newStatusError(code, r.Header())
-	} else if r.err = r.permit.Context().Err(); r.err == nil {
-		r.permit.Answered()
+	} else if r.err = r.call.Context().Err(); r.err == nil {
+		r.call.Answered()
 	}
 }
 
 func (r *recorder) settle() {
 	switch {
-	case r.excused || r.upload.broke():
-		r.permit.Cancel()
+	case r.upload.unreadable():
+		r.call.Cancel()
 	case r.committed:
-		r.permit.Done(r.err)
+		r.call.Done(r.err)
 	default:
-		r.permit.Done(r.permit.Context().Err())
+		r.call.Done(r.call.Context().Err())
 	}
 }
 
 func (r *recorder) clientGone() bool {
-	return r.writeFailed || r.upload.broke() || r.permit.Context().Err() == context.Canceled
+	return r.writeFailed || r.upload.unreadable() || r.call.Context().Err() == context.Canceled
 }
 
-// excuse tells every Middleware around w that the 503 to come is a refusal, which says nothing about its handler.
-func excuse(w http.ResponseWriter) {
+// reportCause makes every Middleware around w count err in place of the status that is about to be written.
+func reportCause(w http.ResponseWriter, err error) {
 	for {
 		if r, ok := w.(*recorder); ok && !r.committed {
-			r.excused = true
+			r.err = err
 		}
 		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
 		if !ok {

@@ -2,7 +2,6 @@ package breakerhttp
 
 import (
 	"net/http"
-	"strings"
 	"sync"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -15,8 +14,9 @@ import (
 // refuses is not sent, and its error is a [*circuitbreaker.RejectedError].
 //
 // A call lasts until its response body ends or is closed, and so do CallTimeout and a MaxConcurrent slot. It is a
-// failure if Base returns an error, if IsFailure says so, or if the body breaks off. A body that is closed early
-// is a success. A request that is cancelled, is malformed, or cannot read its own body is ignored.
+// failure if Base returns an error, if IsFailure says so, or if the body breaks off or never comes. A body that is
+// closed early is a success. A request is ignored if it is cancelled, cannot read its own body, is one that net/http
+// will not send, or runs out of time while it waits for a free connection.
 type Transport struct {
 	// Base sends the requests. Default: [http.DefaultTransport].
 	Base http.RoundTripper
@@ -28,37 +28,46 @@ type Transport struct {
 	// IsFailure judges a response by its status and headers, and must leave its body alone. The breaker hears of
 	// such a failure as a [*StatusError]. Default: 429, and 5xx but 501.
 	IsFailure func(*http.Response) bool
+	// IsLongPoll picks the requests that the upstream holds until it has news, so that their silence is not taken
+	// for a hang. SlowCall and CallTimeout still apply to them. Default: [IsLongPoll].
+	IsLongPoll func(*http.Request) bool
 
 	makePrivate sync.Once
 	private     *circuitbreaker.Group
-	unfinished  watchlist
+	origins     originCache
 }
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	permit, err := t.breaker(req).Allow(req.Context())
+	cb, base, longPoll := t.breaker(req), t.base(), t.isLongPoll(req)
+	permit, err := cb.Allow(req.Context())
 	if err != nil {
 		if req.Body != nil {
 			req.Body.Close()
 		}
 		return nil, err
 	}
-	x, out := newExchange(permit, req)
+	c := call{permit, cb}
+	if longPoll {
+		c.allowSilence()
+	}
+	x := newExchange(c, base, req)
+	x.mayPause.Store(longPoll)
 	returned := false
 	defer func() {
 		if !returned {
 			x.crash()
 		}
 	}()
-	resp, err := t.base().RoundTrip(out)
+	resp, err := base.RoundTrip(&x.out)
 	if err != nil || resp == nil {
-		x.unanswered(req, err)
+		err = x.unanswered(req, err)
 	} else {
-		if resp.Request == out {
+		if resp.Request == &x.out {
 			resp.Request = req
 		}
 		x.body = resp.Body
-		x.answered(resp, req.Method, t.isFailure(resp), &t.unfinished)
+		x.answered(resp, t.isFailure(resp))
 	}
 	returned = true
 	return resp, err
@@ -93,20 +102,7 @@ func (t *Transport) breaker(req *http.Request) *circuitbreaker.CircuitBreaker {
 	if req.URL == nil {
 		return t.group().Get("") // Base will say what is wrong
 	}
-	scheme := strings.ToLower(req.URL.Scheme)
-	// Joined here, a short key stays on the stack.
-	return t.group().Get(scheme + "://" + canonicalHost(scheme, req.URL.Host))
-}
-
-// canonicalHost spells alike the hosts that net/http dials alike.
-func canonicalHost(scheme, host string) string {
-	switch scheme {
-	case "http":
-		host = strings.TrimSuffix(host, ":80")
-	case "https":
-		host = strings.TrimSuffix(host, ":443")
-	}
-	return strings.ToLower(strings.TrimSuffix(host, ":"))
+	return t.group().Get(t.origins.key(req.URL))
 }
 
 func (t *Transport) isFailure(resp *http.Response) bool {
@@ -114,4 +110,11 @@ func (t *Transport) isFailure(resp *http.Response) bool {
 		return t.IsFailure(resp)
 	}
 	return resp.StatusCode == http.StatusTooManyRequests || isServerFault(resp.StatusCode)
+}
+
+func (t *Transport) isLongPoll(req *http.Request) bool {
+	if t.IsLongPoll != nil {
+		return t.IsLongPoll(req)
+	}
+	return IsLongPoll(req)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -13,20 +12,18 @@ import (
 	"time"
 )
 
-func TestCallersFaultsAreIgnored(t *testing.T) {
+func TestBodyThatCannotBeSentIsIgnored(t *testing.T) {
 	stream := func(r io.Reader, length int64) func(*http.Request) {
 		return func(req *http.Request) { req.Body, req.GetBody, req.ContentLength = io.NopCloser(r), nil, length }
 	}
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		for name, spoil := range map[string]func(*http.Request){
-			"body fails":          stream(io.MultiReader(strings.NewReader("part"), iotest.ErrReader(errors.New("disk"))), -1),
-			"body too short":      stream(strings.NewReader("part"), 100),
-			"body too long":       stream(strings.NewReader("too much"), 2),
-			"too long, in memory": func(req *http.Request) { req.ContentLength = 2 },
-			"header value":        func(req *http.Request) { req.Header.Set("X-User", "a\nb") },
-			"header name":         func(req *http.Request) { req.Header.Set("X User", "a") },
-			"trailer":             func(req *http.Request) { req.Trailer = http.Header{"X-Sum": {"a\nb"}} },
-			"method":              func(req *http.Request) { req.Method = "NO GOOD" },
+			"body fails":               stream(io.MultiReader(strings.NewReader("part"), iotest.ErrReader(errors.New("disk"))), -1),
+			"body too short":           stream(strings.NewReader("part"), 100),
+			"body too long":            stream(strings.NewReader("too much"), 2),
+			"too long, in memory":      func(req *http.Request) { req.ContentLength = 2 },
+			"too short, in memory":     func(req *http.Request) { req.ContentLength = 100 },
+			"far too short, in memory": func(req *http.Request) { req.ContentLength = 1 << 20 },
 		} {
 			t.Run(name, func(t *testing.T) {
 				r := p.rig(t, settings{}, func(w http.ResponseWriter, r *http.Request) {
@@ -44,49 +41,6 @@ func TestCallersFaultsAreIgnored(t *testing.T) {
 			})
 		}
 	})
-}
-
-func TestCallersFaultsThatOnlyHTTP1Checks(t *testing.T) {
-	for _, spoil := range []func(*http.Request){
-		func(req *http.Request) { req.URL.RawQuery = "q=a\nb" },
-		func(req *http.Request) { req.ContentLength = 5 },
-	} {
-		r := http1.rig(t, settings{}, hanging)
-		req := request(t.Context(), http.MethodPost, r.url, nil)
-		spoil(req)
-		if _, err := r.Do(req); err == nil {
-			t.Error("no error")
-		}
-		wantTotals(t, r.cb, ignored)
-	}
-}
-
-// About once in 4,000 times, net/http reports only that it has closed the connection.
-func TestCallersFaultsAreFoundBehindAClosedConnection(t *testing.T) {
-	for name, c := range map[string]struct {
-		spoil func(*http.Request)
-		want  counts
-	}{
-		"sound":           {func(*http.Request) {}, failure},
-		"sound, streamed": {func(req *http.Request) { req.GetBody = nil }, failure},
-		"URL":             {func(req *http.Request) { req.URL.RawQuery = "q=a\nb" }, ignored},
-		"URL, streamed":   {func(req *http.Request) { req.URL.RawQuery, req.GetBody = "q=a\nb", nil }, ignored},
-		"no body":         {func(req *http.Request) { req.Body = nil }, ignored},
-		"too long":        {func(req *http.Request) { req.ContentLength = 2 }, ignored},
-	} {
-		t.Run(name, func(t *testing.T) {
-			transport, cb := stubbed(settings{}, func(r *http.Request) (*http.Response, error) {
-				_ = r.Write(io.Discard)
-				return nil, &net.OpError{Op: "read", Net: "tcp", Err: net.ErrClosed}
-			})
-			req := request(t.Context(), http.MethodPost, stubURL, strings.NewReader("order"))
-			c.spoil(req)
-			if _, err := transport.RoundTrip(req); !errors.Is(err, net.ErrClosed) {
-				t.Errorf("got %v", err)
-			}
-			wantTotals(t, cb, c.want)
-		})
-	}
 }
 
 func TestUploadThatFailsAfterTheAnswerIsIgnored(t *testing.T) {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	fsbreaker "github.com/failsafe-go/failsafe-go/circuitbreaker"
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
@@ -43,11 +45,13 @@ func peerPolicy() fsbreaker.CircuitBreaker[*http.Response] {
 
 var transports = []struct {
 	name string
-	make func() http.RoundTripper
+	make func(base http.RoundTripper) http.RoundTripper
 }{
-	{"bare", func() http.RoundTripper { return stub{} }},
-	{"breakerhttp", func() http.RoundTripper { return &breakerhttp.Transport{Base: stub{}} }},
-	{"failsafehttp", func() http.RoundTripper { return failsafehttp.NewRoundTripper(stub{}, peerPolicy()) }},
+	{"bare", func(base http.RoundTripper) http.RoundTripper { return base }},
+	{"breakerhttp", func(base http.RoundTripper) http.RoundTripper { return &breakerhttp.Transport{Base: base} }},
+	{"failsafehttp", func(base http.RoundTripper) http.RoundTripper {
+		return failsafehttp.NewRoundTripper(base, peerPolicy())
+	}},
 }
 
 func newRequest(ctx context.Context, b *testing.B) *http.Request {
@@ -73,13 +77,15 @@ func fetch(b *testing.B, rt http.RoundTripper, req *http.Request, buf []byte) {
 
 // BenchmarkTransport: what a transport adds is its time less that of "bare".
 func BenchmarkTransport(b *testing.B) {
+	deadline, cancel := context.WithTimeout(b.Context(), time.Hour)
+	defer cancel()
 	for _, c := range []struct {
 		name string
 		ctx  context.Context
-	}{{"background", context.Background()}, {"cancellable", b.Context()}} {
+	}{{"background", context.Background()}, {"cancellable", b.Context()}, {"deadline", deadline}} {
 		for _, t := range transports {
 			b.Run("context="+c.name+"/via="+t.name, func(b *testing.B) {
-				rt, req, buf := t.make(), newRequest(c.ctx, b), make([]byte, 64)
+				rt, req, buf := t.make(stub{}), newRequest(c.ctx, b), make([]byte, 64)
 				b.ReportAllocs()
 				for b.Loop() {
 					fetch(b, rt, req, buf)
@@ -92,7 +98,7 @@ func BenchmarkTransport(b *testing.B) {
 func BenchmarkTransportParallel(b *testing.B) {
 	for _, t := range transports {
 		b.Run("via="+t.name, func(b *testing.B) {
-			rt := t.make()
+			rt := t.make(stub{})
 			b.ReportAllocs()
 			b.RunParallel(func(pb *testing.PB) {
 				ctx, cancel := context.WithCancel(context.Background())
@@ -102,6 +108,22 @@ func BenchmarkTransportParallel(b *testing.B) {
 					fetch(b, rt, req, buf)
 				}
 			})
+		})
+	}
+}
+
+// BenchmarkTransportLoopback includes what a stub leaves out: the calls that net/http makes to a trace's hooks.
+func BenchmarkTransportLoopback(b *testing.B) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, payload) }))
+	defer server.Close()
+	for _, t := range transports {
+		b.Run("via="+t.name, func(b *testing.B) {
+			rt, req, buf := t.make(server.Client().Transport), newRequest(b.Context(), b), make([]byte, 64)
+			req.URL.Scheme, req.URL.Host = "http", server.Listener.Addr().String()
+			b.ReportAllocs()
+			for b.Loop() {
+				fetch(b, rt, req, buf)
+			}
 		})
 	}
 }

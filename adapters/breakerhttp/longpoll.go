@@ -1,0 +1,73 @@
+package breakerhttp
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+const eventStream = "text/event-stream"
+
+// IsLongPoll reports whether a request says that its answer may be long in coming: it accepts text/event-stream,
+// or its Prefer header has a wait (RFC 7240).
+func IsLongPoll(req *http.Request) bool {
+	return listsItem(req.Header["Accept"], eventStream) || listsItem(req.Header["Prefer"], "wait")
+}
+
+// listsItem looks for a name in a comma-separated header, whatever value or parameters follow it.
+func listsItem(values []string, name string) bool {
+	return slices.ContainsFunc(values, func(value string) bool {
+		for item := range strings.SplitSeq(value, ",") {
+			if end := strings.IndexAny(item, ";="); end >= 0 {
+				item = item[:end]
+			}
+			if strings.EqualFold(strings.TrimSpace(item), name) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// A call is a permit together with the breaker that gave it.
+type call struct {
+	*circuitbreaker.Permit
+	cb *circuitbreaker.CircuitBreaker
+}
+
+// allowSilence keeps the breaker from taking the call's wait for a hang. A long poll is also free of SlowCall and
+// CallTimeout, so the call does not become one where the user has set either.
+func (c call) allowSilence() {
+	if s := c.cb.Settings(); s.SlowCall == 0 && s.CallTimeout == 0 {
+		c.LongPoll()
+	}
+}
+
+// longWait is so short that even under heavy traffic few calls are within it at once.
+const longWait = 50 * time.Millisecond
+
+// A waitTimer runs while a call waits for something other than an answer, such as a free connection or the rest of
+// an upload. If that takes longWait, the call's silence says nothing about the upstream.
+type waitTimer struct {
+	timer atomic.Pointer[time.Timer]
+}
+
+// start does nothing if the timer is running.
+func (w *waitTimer) start(c call) {
+	if w.timer.Load() != nil {
+		return
+	}
+	if timer := time.AfterFunc(longWait, c.allowSilence); !w.timer.CompareAndSwap(nil, timer) {
+		timer.Stop()
+	}
+}
+
+func (w *waitTimer) stop() {
+	if timer := w.timer.Swap(nil); timer != nil {
+		timer.Stop()
+	}
+}
