@@ -26,9 +26,13 @@ type Interceptor struct {
 	// Key chooses a call's breaker. method has the form "/package.Service/Method". Default: cc.Target().
 	Key func(ctx context.Context, cc *grpc.ClientConn, method string) string
 	// IsFailure reports whether an error is the server's fault. If so the breaker judges it as usual, with
-	// Classify, and if not the call is a success. It is not asked about cancelled calls, refusals, or a message that
-	// is too large or cannot be encoded, which are ignored. Default: [IsFailure].
+	// Classify, and if not the call is a success. It is not asked about an error that says how it counts, such as a
+	// refusal, nor about the client's own doing: a cancellation, a request that gRPC would not send, or a message
+	// that is too large. Default: [IsFailure].
 	IsFailure func(error) bool
+	// IsLongPoll picks the unary methods that the server holds until it has news, so that their silence is not
+	// taken for a hang. That is so for every stream already. SlowCall and CallTimeout still apply. Default: none.
+	IsLongPoll func(method string) bool
 
 	once  sync.Once
 	group *circuitbreaker.Group
@@ -39,14 +43,27 @@ func (i *Interceptor) Unary(ctx context.Context, method string, req, reply any, 
 	if isHealthCheck(method) {
 		return invoker(ctx, method, req, reply, cc, opts...)
 	}
-	permit, err := i.breaker(ctx, cc, method).Allow(ctx)
+	cb := i.breaker(ctx, cc, method)
+	permit, err := cb.Allow(ctx)
 	if err != nil {
 		return asStatus(err)
 	}
 	defer permit.Fail(nil) // counts only after a panic
-	err = invoker(permit.Context(), method, req, reply, cc, opts...)
-	i.settle(permit, err)
+	if i.IsLongPoll != nil && i.IsLongPoll(method) {
+		allowSilence(cb, permit)
+	}
+	c := &call{interceptor: i, conn: cc}
+	err = invoker(permit.Context(), method, req, reply, cc, c.observe(opts, c.finished)...)
+	c.settle(permit, err)
 	return err
+}
+
+// allowSilence keeps cb from taking a call's wait for a hang. A long poll is also free of SlowCall and CallTimeout,
+// so the call does not become one where the user has set either.
+func allowSilence(cb *circuitbreaker.CircuitBreaker, permit *circuitbreaker.Permit) {
+	if s := cb.Settings(); s.SlowCall == 0 && s.CallTimeout == 0 {
+		permit.LongPoll()
+	}
 }
 
 // isHealthCheck spares the calls whose purpose is to learn the truth about the server.

@@ -2,61 +2,81 @@ package breakergrpc
 
 import (
 	"context"
-	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
 	"github.com/circuitbreaker/circuitbreaker"
 )
 
-// IsFailure reports whether err's code is Unknown, DeadlineExceeded, ResourceExhausted, Internal, Unavailable or
-// DataLoss. Any other code is the answer of a working server.
-func IsFailure(err error) bool { return slices.Contains(serverFaults, status.Code(err)) }
+// IsFailure reports whether err's code is Canceled, Unknown, DeadlineExceeded, ResourceExhausted, Internal,
+// Unavailable or DataLoss. Any other code is the answer of a working server. An [Interceptor] asks about Canceled
+// only if the server sent it.
+func IsFailure(err error) bool { return slices.Contains(serverFaults, statusOf(err).Code()) }
 
 var serverFaults = []codes.Code{
-	codes.Unknown, codes.DeadlineExceeded, codes.ResourceExhausted, codes.Internal, codes.Unavailable, codes.DataLoss,
+	codes.Canceled, codes.Unknown, codes.DeadlineExceeded, codes.ResourceExhausted, codes.Internal, codes.Unavailable,
+	codes.DataLoss,
 }
 
-// messageFaults are how grpc-go's complaints about a single message begin. They share their codes with a server's
-// faults, so only the text tells them apart, and one user's bad input must not open the breaker for all.
-var messageFaults = map[codes.Code][]string{
-	codes.ResourceExhausted: {
-		"trying to send message larger than max",
-		"grpc: received message larger than max",
-		"grpc: received message after decompression larger than max",
-		"grpc: message after decompression larger than max",
-		"grpc: message too large",
-	},
-	codes.Internal: {"grpc: error while marshaling", "header key ", "there is an empty key in the header"},
-}
-
-func isMessageFault(s *status.Status) bool {
-	return slices.ContainsFunc(messageFaults[s.Code()], func(start string) bool { return strings.HasPrefix(s.Message(), start) })
+// statusOf is status.Convert, but for a typed-nil error, whose methods may panic.
+func statusOf(err error) (s *status.Status) {
+	defer func() {
+		if recover() != nil {
+			s = status.New(codes.Unknown, "nil error")
+		}
+	}()
+	return status.Convert(err)
 }
 
 // settle ends the permit of a call that ended with err.
-func (i *Interceptor) settle(permit *circuitbreaker.Permit, err error) {
-	if err == nil {
-		permit.Done(nil)
+func (c *call) settle(permit *circuitbreaker.Permit, err error) {
+	if _, says := circuitbreaker.OutcomeOf(err); says {
+		permit.Done(err)
 		return
 	}
-	isFailure := i.IsFailure
+	isFailure := c.interceptor.IsFailure
 	if isFailure == nil {
 		isFailure = IsFailure
 	}
-	_, refused := errors.AsType[*circuitbreaker.RejectedError](err)
-	s, ended := status.Convert(err), permit.Context().Err()
+	s, ended, last := statusOf(err), permit.Context().Err(), c.lastAttempt()
 	switch {
-	case refused, errors.Is(ended, context.Canceled), ended != nil && s.Code() == codes.Canceled:
+	case ended == context.Canceled, ended != nil && s.Code() == codes.Canceled:
 		permit.Done(err) // the breaker has its own rules for these
-	case s.Code() == codes.Canceled, isMessageFault(s):
-		permit.Cancel() // Canceled with a live context is a connection that the client has closed
+	case c.isClientFault(s, last):
+		permit.Cancel()
 	case isFailure(err):
-		permit.Done(err)
+		permit.Done(withRetryAfter(err, s, last.trailer))
 	default:
-		permit.Done(nil)
+		permit.Done(circuitbreaker.Mark(err, circuitbreaker.Success))
 	}
 }
+
+// isClientFault reports whether s says nothing about the server. One user's bad input must not open the breaker
+// for all.
+func (c *call) isClientFault(s *status.Status, last attempt) bool {
+	code := s.Code()
+	switch {
+	case c.connIs(connectivity.Shutdown):
+		return true
+	case !last.sent && code == codes.DeadlineExceeded:
+		return c.connIs(connectivity.Ready) // it waited for a free stream, and not for the connection
+	case !last.sent:
+		return code != codes.Unavailable
+	case code == codes.Canceled:
+		return !last.replied
+	case code == codes.Internal:
+		// Nothing but the text tells a request that could not be encoded from a stream that the server reset.
+		return !last.replied && strings.HasPrefix(s.Message(), "grpc: error while ")
+	default:
+		return code == codes.ResourceExhausted && tooLarge.MatchString(s.Message())
+	}
+}
+
+// tooLarge matches how gRPC for Go, C, Java and .NET says that one message, or its metadata, is over a limit. The
+// protocol gives that the code of an overloaded server, and no other sign.
+var tooLarge = regexp.MustCompile(`(?i)\b(message|metadata)\b.*(larger than max|too large|exceeds .*\bsize|size exceeds)`)

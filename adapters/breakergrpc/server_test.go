@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/adapters/breakergrpc"
@@ -48,15 +49,19 @@ func (h handler) then(next handler) handler {
 	}
 }
 
-func serve(h handler) (target string, stop func()) {
+func serve(h handler, opts ...grpc.ServerOption) (target string, stop func()) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		panic(err)
 	}
-	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, s grpc.ServerStream) error { return h(s) }))
+	return listener.Addr().String(), serveOn(listener, h, opts...)
+}
+
+func serveOn(listener net.Listener, h handler, opts ...grpc.ServerOption) (stop func()) {
+	server := grpc.NewServer(append(opts, grpc.UnknownServiceHandler(func(_ any, s grpc.ServerStream) error { return h(s) }))...)
 	healthpb.RegisterHealthServer(server, health.NewServer())
 	go func() { _ = server.Serve(listener) }()
-	return listener.Addr().String(), server.Stop
+	return server.Stop
 }
 
 // A rig is a server on loopback and a guarded client of it.
@@ -72,6 +77,18 @@ type rig struct {
 func newRig(t *testing.T, s circuitbreaker.Settings, h handler, opts ...grpc.DialOption) *rig {
 	t.Helper()
 	target, stop := serve(h)
+	return rigFor(t, s, target, stop, opts...)
+}
+
+// newMemoryRig is newRig over a connection in memory, for a test with a fake clock.
+func newMemoryRig(t *testing.T, s circuitbreaker.Settings, h handler) *rig {
+	listener := bufconn.Listen(1 << 20)
+	return rigFor(t, s, "passthrough:///memory", serveOn(listener, h),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
+}
+
+func rigFor(t *testing.T, s circuitbreaker.Settings, target string, stop func(), opts ...grpc.DialOption) *rig {
+	t.Helper()
 	t.Cleanup(stop)
 	group, err := circuitbreaker.NewGroup(s, 0)
 	if err != nil {

@@ -3,11 +3,12 @@ package breakergrpc
 import (
 	"context"
 	"io"
-	"slices"
+	"reflect"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -15,31 +16,37 @@ import (
 )
 
 // Stream is a [grpc.StreamClientInterceptor]. A stream is one call, which has answered once the client has seen
-// the server's headers, and is counted when it ends. CallTimeout and MaxConcurrent apply to its whole life.
+// the server's headers, and is counted when it ends. A watch may have no message for hours, so a stream's silence
+// is not taken for a hang. CallTimeout and MaxConcurrent apply to its whole life.
 func (i *Interceptor) Stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	if isHealthCheck(method) {
 		return streamer(ctx, desc, cc, method, opts...)
 	}
-	permit, err := i.breaker(ctx, cc, method).Allow(ctx)
+	cb := i.breaker(ctx, cc, method)
+	permit, err := cb.Allow(ctx)
 	if err != nil {
 		return nil, asStatus(err)
 	}
+	allowSilence(cb, permit)
 	ctx = permit.Context()
-	s := &stream{interceptor: i, permit: permit, oneReply: !desc.ServerStreams}
-	s.claim = context.AfterFunc(ctx, func() { i.settle(permit, status.FromContextError(ctx.Err()).Err()) })
+	s := &stream{call: call{interceptor: i, conn: cc}, permit: permit, oneReply: !desc.ServerStreams}
 
 	returned := false
 	defer func() {
-		if !returned && s.claim() {
+		if !returned {
 			permit.Fail(nil)
 		}
 	}()
-	s.ClientStream, err = streamer(ctx, desc, cc, method, append(slices.Clip(opts), grpc.OnFinish(s.finished))...)
-	returned = true
+	s.ClientStream, err = streamer(ctx, desc, cc, method, s.observe(opts, s.finished)...)
 	if err != nil {
-		s.end(err)
+		s.settle(permit, err)
+		returned = true
 		return nil, err
 	}
+	returned = true
+	s.claim = context.AfterFunc(ctx, func() { s.settle(permit, status.FromContextError(ctx.Err()).Err()) })
+	s.open.Store(true)
+	s.endUnread()
 	return s, nil
 }
 
@@ -47,36 +54,54 @@ func (i *Interceptor) Stream(ctx context.Context, desc *grpc.StreamDesc, cc *grp
 // changed or retried. An ending that no method returns comes from the context or from [grpc.OnFinish].
 type stream struct {
 	grpc.ClientStream
-	interceptor *Interceptor
-	permit      *circuitbreaker.Permit
-	oneReply    bool
-	claim       func() bool           // true once, and never if the context has ended first
-	status      atomic.Pointer[error] // as OnFinish last told it
-	receiving   bool                  // RecvMsg has been called; gRPC forbids two such calls at once
+	call
+	permit    *circuitbreaker.Permit
+	oneReply  bool
+	claim     func() bool // true once, and never if the context has ended first
+	open      atomic.Bool // ClientStream and claim are set
+	sending   atomic.Bool // SendMsg is under way
+	receiving bool        // RecvMsg has been called; gRPC forbids two such calls at once
 }
 
 func (s *stream) end(err error) {
 	if s.claim() {
 		defer s.permit.Fail(nil) // counts only if IsFailure panics
-		s.interceptor.settle(s.permit, err)
+		s.settle(s.permit, err)
 	}
 }
 
-// finished ends the stream for the two codes that gRPC raises while the caller may be in no method: when the
-// connection is closed, and at a timeout from the service config.
 func (s *stream) finished(err error) {
-	s.status.Store(&err)
-	if code := status.Code(err); code == codes.Canceled || code == codes.DeadlineExceeded {
-		s.end(err)
+	if s.sending.Load() && status.Code(err) == codes.Internal {
+		s.last.Store(&attempt{err: err}) // SendMsg fails only for a message that it would not send
+	} else {
+		s.call.finished(err)
 	}
+	if s.open.Load() {
+		s.endUnread()
+	}
+}
+
+// endUnread ends a stream that gRPC has finished with an error, which the caller may never ask for: the connection
+// was closed, the service config's timeout passed, or the caller read only the headers.
+func (s *stream) endUnread() {
+	if last := s.last.Load(); last != nil && last.err != nil && s.isLastAttempt() {
+		s.end(last.err)
+	}
+}
+
+// isLastAttempt is false if an interceptor further in has wrapped the stream, since it may try again in RecvMsg.
+func (s *stream) isLastAttempt() bool {
+	t := reflect.TypeOf(s.ClientStream)
+	unwrapped := t.Kind() == reflect.Pointer && t.Elem().PkgPath() == reflect.TypeFor[grpc.ClientConn]().PkgPath()
+	return unwrapped || s.connIs(connectivity.Shutdown)
 }
 
 func (s *stream) Header() (metadata.MD, error) {
 	md, err := s.header()
 	if err != nil {
 		s.end(err)
-	} else if final := s.status.Load(); md == nil && final != nil {
-		s.end(*final) // gRPC has ended the stream, and keeps the error for a RecvMsg that may never come
+	} else if md == nil && s.last.Load() == succeeded {
+		s.end(nil) // gRPC has ended the stream, and the caller may never call RecvMsg
 	}
 	return md, err
 }
@@ -90,7 +115,9 @@ func (s *stream) header() (metadata.MD, error) {
 }
 
 func (s *stream) SendMsg(m any) error {
+	s.sending.Store(true)
 	err := s.ClientStream.SendMsg(m)
+	s.sending.Store(false)
 	if err != nil && err != io.EOF { //nolint:errorlint // a bare EOF only says that RecvMsg has the status
 		s.end(err)
 	}

@@ -3,12 +3,14 @@ package breakergrpc_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/retry"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
@@ -20,6 +22,7 @@ import (
 
 var (
 	bidi   = &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}
+	watch  = &grpc.StreamDesc{ServerStreams: true}
 	upload = &grpc.StreamDesc{ClientStreams: true}
 
 	errDown = status.Error(codes.Unavailable, "down")
@@ -91,7 +94,12 @@ func TestEveryEndingSettlesOnce(t *testing.T) {
 		"cannot be created": {hang, func(ctx context.Context, _ func(), r *rig) error {
 			_, err := r.conn.NewStream(ctx, bidi, method, grpc.UseCompressor("none such"))
 			return err
-		}, codes.Internal, failure},
+		}, codes.Internal, ignored},
+		"cannot marshal, after the headers": {handler(sendHeader).then(hang), func(ctx context.Context, _ func(), r *rig) error {
+			s := r.open(ctx, bidi)
+			_, _ = s.Header()
+			return s.SendMsg(notUTF8)
+		}, codes.Internal, ignored},
 		"SendMsg fails": {hang, func(ctx context.Context, _ func(), r *rig) error {
 			return r.open(ctx, bidi, grpc.MaxCallSendMsgSize(1)).SendMsg(&testpb.Payload{Body: []byte("long")})
 		}, codes.ResourceExhausted, ignored},
@@ -159,11 +167,11 @@ func TestStreamsThatAlwaysBreakOffTrip(t *testing.T) {
 }
 
 // failOnce fails its first call, and answers the others.
-func failOnce() handler {
+func failOnce(code codes.Code) handler {
 	var failed atomic.Bool
 	return func(s grpc.ServerStream) error {
 		if !failed.Swap(true) {
-			return errDown
+			return status.Error(code, "once")
 		}
 		return answer(nil)(s)
 	}
@@ -185,7 +193,7 @@ func (s *retryingStream) RecvMsg(m any) (err error) {
 }
 
 func TestRetriesFurtherInAreOneCall(t *testing.T) {
-	for name, retry := range map[string]grpc.DialOption{
+	for name, opt := range map[string]grpc.DialOption{
 		"service config": grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 2,
 			"initialBackoff": "0.001s", "maxBackoff": "0.001s", "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`),
 		"interceptor": grpc.WithChainStreamInterceptor(
@@ -196,13 +204,42 @@ func TestRetriesFurtherInAreOneCall(t *testing.T) {
 			}),
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, circuitbreaker.Settings{CallTimeout: time.Hour}, failOnce(), retry)
+			r := newRig(t, circuitbreaker.Settings{CallTimeout: time.Hour}, failOnce(codes.Unavailable), opt)
 			if err := drain(r.open(t.Context(), bidi)); err != nil {
 				t.Error(err)
 			}
 			r.wantTotals(success)
 		})
 	}
+}
+
+func TestRetryFurtherInIsNotCutShortByTheFirstAttempt(t *testing.T) {
+	for _, code := range []codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.Canceled} {
+		for _, readsHeader := range []bool{false, true} {
+			t.Run(fmt.Sprint(code, "/header=", readsHeader), func(t *testing.T) {
+				r := newRig(t, circuitbreaker.Settings{CallTimeout: time.Hour}, failOnce(code), grpc.WithChainStreamInterceptor(
+					retry.StreamClientInterceptor(retry.WithMax(3), retry.WithPerRetryTimeout(time.Hour), retry.WithBackoff(retry.BackoffLinear(time.Millisecond)))))
+				s := r.open(t.Context(), watch)
+				if err := s.SendMsg(&testpb.Empty{}); err != nil {
+					t.Fatal(err)
+				}
+				if readsHeader {
+					_, _ = s.Header()
+				}
+				if err := drain(s); err != nil {
+					t.Error(err)
+				}
+				r.wantTotals(success)
+			})
+		}
+	}
+}
+
+func TestClosingTheConnectionEndsAWrappedStream(t *testing.T) {
+	r := newRig(t, circuitbreaker.Settings{}, hang, grpc.WithChainStreamInterceptor(retry.StreamClientInterceptor(retry.WithMax(3))))
+	r.open(t.Context(), watch)
+	r.conn.Close()
+	r.wantTotals(ignored)
 }
 
 // A cannedStream never reaches gRPC, so OnFinish never fires.
