@@ -18,21 +18,25 @@ var (
 	errSkip = errors.New("skip")
 )
 
-// pair returns both breakers with matching settings.
+// forEver is a ProbeLease that outlasts any test, as both peers wait for a probe without limit.
+const forEver = 10_000 * time.Hour
+
+// pair returns both breakers with matching settings. With no rule, gobreaker keeps its defaults.
 func pair(probes int, rule func(requests, failures, streak uint64) bool) (*circuitbreaker.CircuitBreaker, *gobreaker.TwoStepCircuitBreaker[int]) {
-	ours := circuitbreaker.Settings{
-		OpenTimeout: 5 * time.Second, MaxProbes: probes, ProbeSuccesses: probes,
-		ProbeLease: 1000 * time.Hour, // gobreaker waits for a probe for ever
-		Classify: func(err error) circuitbreaker.Outcome {
-			return map[error]circuitbreaker.Outcome{errNotFound: circuitbreaker.Success, errSkip: circuitbreaker.Ignored}[err]
-		},
+	ours := likeGobreaker
+	ours.ProbeLease = forEver
+	ours.Classify = func(err error) circuitbreaker.Outcome {
+		return map[error]circuitbreaker.Outcome{errNotFound: circuitbreaker.Success, errSkip: circuitbreaker.Ignored}[err]
 	}
 	theirs := gobreaker.Settings{
-		Timeout: 5 * time.Second, MaxRequests: uint32(probes),
 		IsSuccessful: func(err error) bool { return err == nil || errors.Is(err, errNotFound) },
 		IsExcluded:   func(err error) bool { return errors.Is(err, errSkip) },
 	}
+	if probes > 1 {
+		ours.MaxProbes, ours.ProbeSuccesses, theirs.MaxRequests = probes, probes, uint32(probes)
+	}
 	if rule != nil {
+		ours.ConsecutiveFailures, ours.OpenTimeout, theirs.Timeout = 0, 30*time.Second, 30*time.Second
 		ours.ReadyToTrip = func(c circuitbreaker.Counts) bool { return rule(c.Requests, c.Failures, c.ConsecutiveFailures) }
 		theirs.ReadyToTrip = func(c gobreaker.Counts) bool {
 			return rule(uint64(c.Requests), uint64(c.TotalFailures), uint64(c.ConsecutiveFailures))
@@ -74,7 +78,7 @@ func TestAgreesWithGobreaker(t *testing.T) {
 					inFlight[i]([]error{nil, errDown, errDown, errDown, errNotFound, errSkip}[rng.IntN(6)])
 					inFlight = slices.Delete(inFlight, i, i+1)
 				default:
-					time.Sleep(time.Duration(rng.Int64N(int64(4 * time.Second))))
+					time.Sleep(time.Duration(rng.Int64N(int64(40 * time.Second))))
 				}
 				gotState, wantState, c, want := ours.State().String(), theirs.State().String(), ours.Counts(), theirs.Counts()
 				got := gobreaker.Counts{
