@@ -117,12 +117,12 @@ func (b *browser) open(t *testing.T, url string) {
 	b.load(t, "Page.navigate", object{"url": url})
 }
 
-// load runs a command that loads a new document, and waits for the result of that page's first refresh.
+// load runs a command that loads a new document, and waits for that page's first report or error status.
 func (b *browser) load(t *testing.T, method string, params object) {
 	t.Helper()
 	b.eval(t, `window.old = true`)
 	send[object](t, b, method, params)
-	b.await(t, `!window.old && !!document.querySelector(":is(#report, #problem):not([hidden])")`, "true")
+	b.await(t, `!window.old && (!report.hidden || problem.textContent.includes("HTTP"))`, "true")
 }
 
 // eval returns the value of a JavaScript expression as a string, or the exception.
