@@ -32,9 +32,10 @@ type exchange struct {
 
 	body         io.ReadCloser
 	stopWatching func() bool  // nil unless ctx is watched
-	readingSince atomic.Int64 // by clock; 0 unless the caller is waiting in Read
-	mayPause     atomic.Bool  // the body is a stream that has delivered, or a long poll's
-	isStream     bool         // the body has no declared length
+	left         int64        // what has yet to come of the body's declared length
+	reading      atomic.Bool  // the caller is waiting in Read
+	mayPause     atomic.Bool  // nothing is overdue: the body is complete, a stream that has delivered, or a long poll's
+	readingSince atomic.Int64 // by clock, unless mayPause
 }
 
 func newExchange(c call, base http.RoundTripper, req *http.Request) *exchange {
@@ -98,8 +99,7 @@ func (x *exchange) answered(resp *http.Response, failed bool) {
 		x.Done(nil)
 	default:
 		x.Answered()
-		x.isStream = resp.ContentLength <= 0
-		if x.isStream && listsItem(resp.Header["Content-Type"], eventStream) {
+		if x.left = resp.ContentLength; x.left <= 0 && listsItem(resp.Header["Content-Type"], eventStream) {
 			x.mayPause.Store(true)
 		}
 		if x.ctx.Done() != nil {
@@ -119,9 +119,12 @@ func (x *exchange) Read(p []byte) (int, error) {
 	if x.ctx.Err() != nil {
 		x.contextEnded()
 	}
-	x.readingSince.Store(int64(clock()))
+	if !x.mayPause.Load() {
+		x.readingSince.Store(int64(clock()))
+	}
+	x.reading.Store(true)
 	n, err := x.body.Read(p)
-	if n > 0 && x.isStream {
+	if x.left -= int64(n); n > 0 && x.left <= 0 {
 		x.mayPause.Store(true)
 	}
 	if err == io.EOF {
@@ -131,13 +134,13 @@ func (x *exchange) Read(p []byte) (int, error) {
 		x.readFailed(err)
 		x.release()
 	}
-	x.readingSince.Store(0) // only now, or contextEnded could take a timeout for the caller's own delay
+	x.reading.Store(false) // only now, or contextEnded could take a timeout for the caller's own delay
 	return n, err
 }
 
 // Close settles the call first, since closing makes a Read under way fail.
 func (x *exchange) Close() error {
-	if since := x.readingSince.Load(); since != 0 && !x.mayPause.Load() && clock()-time.Duration(since) >= stallLimit {
+	if x.reading.Load() && !x.mayPause.Load() && clock()-time.Duration(x.readingSince.Load()) >= stallLimit {
 		x.settle(errStalled)
 	} else {
 		x.Done(nil)
@@ -149,7 +152,7 @@ func (x *exchange) Close() error {
 // contextEnded settles a call whose body may never be touched again. The caller's deadline is held against the
 // upstream only if the caller was waiting for it.
 func (x *exchange) contextEnded() {
-	if x.caller.Err() != nil && x.readingSince.Load() == 0 {
+	if x.caller.Err() != nil && !x.reading.Load() {
 		x.Cancel()
 	} else {
 		x.readFailed(x.ctx.Err())

@@ -47,12 +47,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	c := call{permit, cb}
+	x := newExchange(call{permit, cb}, base, req)
 	if longPoll {
-		c.allowSilence()
+		x.allowSilence()
+		x.mayPause.Store(true)
 	}
-	x := newExchange(c, base, req)
-	x.mayPause.Store(longPoll)
 	returned := false
 	defer func() {
 		if !returned {
