@@ -52,7 +52,7 @@ func (s *halfOpenState) admit(ctx context.Context, settings *Settings) (ticket, 
 // takeProbe leases a probe slot. A probe outlives its lease if it never returns, so MaxConcurrent bounds those too.
 func (s *halfOpenState) takeProbe(settings *Settings) (ticket, bool) {
 	slots := &s.cb.probeSlots
-	if !s.cb.mayProbe() || !slots.Take(settings.maxUnfinishedProbes(s.cb.slots.Held())) {
+	if !slots.Take(settings.maxUnfinishedProbes(s.cb.slots.Held())) {
 		return ticket{}, false
 	}
 	p := s.probes.Lease(settings.maxProbes(), s.lease(settings))

@@ -3,8 +3,8 @@ package circuitbreaker
 import (
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
-	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
 func init() {
@@ -17,20 +17,29 @@ var causes = map[Reason]hook.Cause{
 	ReasonTripped:     hook.Results,
 	ReasonProbeFailed: hook.Results,
 	ReasonRecovered:   hook.Results,
-	ReasonManual:      hook.Manual,
+	ReasonManual:      hook.Command,
 }
 
 // shareChange runs under the breaker's lock. was is the state before the change.
 func (cb *CircuitBreaker) shareChange(was state) {
 	o := cb.observer.Load()
-	if o == nil || cb.state() == was && was.describe().force != notForced { // Trip does nothing to a force
+	if o == nil {
 		return
 	}
-	p, cause := cb.position(), causes[cb.state().describe().reason]
-	if cb.state() == was { // Trip has lengthened the period
-		p.At, cause = time.Now(), hook.Manual
+	s, made := cb.status(), cb.state().describe().origin
+	if cb.state() != was {
+		(*o).Changed(s, made.cause())
+	} else if !s.Forced { // Trip or TripWithCause has lengthened the period
+		s.Since, made.reason = time.Now(), ReasonManual
+		(*o).Changed(s, made.cause())
 	}
-	(*o).Changed(p, cause)
+}
+
+func (o origin) cause() hook.Cause {
+	if o.rule == RuleHealthCheck {
+		return hook.HealthCheck
+	}
+	return causes[o.reason]
 }
 
 func (cb *CircuitBreaker) shareFailure() {
@@ -39,16 +48,15 @@ func (cb *CircuitBreaker) shareFailure() {
 	}
 }
 
-func (cb *CircuitBreaker) shareProbe() {}
-
-func (cb *CircuitBreaker) mayProbe() bool {
-	o := cb.observer.Load()
-	return o == nil || (*o).MayProbe()
+func (cb *CircuitBreaker) shareProbe() {
+	if o := cb.observer.Load(); o != nil {
+		(*o).Probing()
+	}
 }
 
 func (g *Group) shareAdded(cb *CircuitBreaker) {
 	if g.observer != nil {
-		g.observer.Added(cb.name, remote{cb})
+		g.observer.Added(cb.name, remote{cb}, true)
 	}
 }
 
@@ -58,15 +66,21 @@ func (g *Group) shareEvicted(cb *CircuitBreaker) {
 	}
 }
 
-// position runs under the breaker's lock.
-func (cb *CircuitBreaker) position() hook.Position {
-	s, o := cb.state(), &cb.backoff
-	b := s.describe()
-	return hook.Position{
-		Generation: b.Number, Down: o.Down(), Forced: b.force != notForced, At: b.Start, RetryAt: b.retryAt,
-		Outage:    hook.Outage{Began: o.Began, Periods: o.Periods, Refused: cb.totals.Rejected - o.RefusedAtBegin},
-		Successes: cb.totals.Successes, Rejected: cb.totals.Rejected,
+// status runs under the breaker's lock.
+func (cb *CircuitBreaker) status() hook.Status {
+	d, b, settings := cb.state().describe(), &cb.backoff, cb.settings.Load()
+	total := cb.totals.plus(d.Counts)
+	s := hook.Status{
+		Position:   hook.Position{Down: b.Down(), Forced: d.force != notForced},
+		Generation: d.Number, Since: d.Start, RetryAt: d.retryAt, Streak: d.Counts.ConsecutiveFailures,
+		Outage:    hook.Outage{Began: b.Began, Periods: b.Periods, Refused: total.Rejected - b.RefusedAtBegin},
+		Successes: total.Successes, Failures: total.Failures, Rejected: total.Rejected, InFlight: total.InFlight(),
+		DryRun: settings.DryRun,
 	}
+	if halfOpen, ok := cb.state().(*halfOpenState); ok {
+		s.ProbeLease = halfOpen.lease(settings)
+	}
+	return s
 }
 
 // remote is a breaker as package fleet handles it.
@@ -79,126 +93,120 @@ func (r remote) Attach(o hook.Observer) bool {
 		return false
 	}
 	// Only a force or an open period is news: having been reset before joining must not lift the fleet's force.
-	p, cause := r.cb.position(), hook.Passive
-	if p.Forced {
-		cause = hook.Manual
-	} else if p.Down {
-		cause = causes[r.cb.state().describe().reason]
+	s, cause := r.cb.status(), hook.Passive
+	if s.Down || s.Forced {
+		cause = r.cb.state().describe().cause()
 	}
-	o.Changed(p, cause)
+	o.Changed(s, cause)
 	return true
 }
 
 func (r remote) Detach() { r.cb.observer.Store(nil) }
 
-func (r remote) Terms() hook.Terms {
-	s := r.cb.settings.Load()
-	return hook.Terms{DryRun: s.DryRun, ProbeLease: s.probeLease()}
-}
-
-func (r remote) Counts() hook.Counts {
+func (r remote) Read() hook.Status {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
-	s := r.cb.state()
-	c := s.getCounts()
-	total := r.cb.totals.plus(c)
-	return hook.Counts{
-		Successes: total.Successes, Rejected: total.Rejected,
-		Generation: s.describe().Number, Failures: c.Failures, Streak: c.ConsecutiveFailures, InFlight: c.InFlight(),
-	}
+	return r.cb.status()
 }
 
-func (r remote) Open(generation uint64, until time.Time) bool {
-	left := time.Until(until)
-	if !r.move(generation, r.cb.newOpenFor(ReasonRemote, max(left, 1))) {
-		return false
-	}
-	if left <= 0 { // on a coarse clock, even the shortest period would refuse the next call
-		r.move(generation+1, r.cb.newHalfOpen(nil))
-	}
-	return true
-}
-
-func (r remote) Lengthen(generation uint64, until time.Time) bool {
-	r.cb.mu.Lock()
-	defer r.cb.mu.Unlock()
-	s, ok := r.cb.state().(interface{ lengthen(time.Time) bool })
-	if d := r.cb.state().describe(); !ok || d.Number != generation || d.force != notForced || !s.lengthen(until) {
-		return false
-	}
-	if o := r.cb.observer.Load(); o != nil {
-		(*o).Changed(r.cb.position(), hook.Passive)
-	}
-	return true
-}
-
-func (r remote) Recover(generation uint64) bool {
-	return r.move(generation, r.cb.newRecovered(ReasonRemote))
-}
-
-func (r remote) Reset(generation uint64) bool { return r.move(generation, r.cb.newReset(ReasonRemote)) }
-
-func (r remote) ForceOpen(generation uint64) bool {
-	return r.move(generation, r.cb.newForcedOpen(ReasonRemote))
-}
-
-func (r remote) ForceClosed(generation uint64) bool {
-	return r.move(generation, r.cb.newForcedClosed(ReasonRemote))
-}
-
-func (r remote) JoinOutage(shared hook.Outage, over time.Time) {
-	r.cb.mu.Lock()
-	defer r.cb.mu.Unlock()
-	o, refused := &r.cb.backoff, r.cb.totals.Rejected
-	if !o.Down() {
-		// As if it had just recovered, from a period as long as the time that the outage has left.
-		now, trips := time.Now(), o.Trips
-		o.Open(now, refused)
-		o.Close(now)
-		o.WasOpen(over.Sub(now))
-		o.Trips = trips
-	}
-	// RefusedAtBegin may wrap around; only its distance from the total is ever read.
-	o.Began, o.Periods, o.RefusedAtBegin = shared.Began, shared.Periods, refused-shared.Refused
-}
-
-func (r remote) SetStreak(seen hook.Counts, streak uint64) {
-	r.cb.mu.Lock()
-	defer r.cb.mu.Unlock()
-	b, earlier := r.cb.lastClosed.Load(), r.cb.totals.Successes
-	if b.number != seen.Generation {
-		return
-	}
-	b.tally.EditStreak(func(c tally.Counts) uint64 {
-		if c.Failures != seen.Failures || earlier+c.Successes != seen.Successes {
-			return c.ConsecutiveFailures
-		}
-		return streak
-	})
-}
-
-func (r remote) JudgeStreak(generation, streak uint64) {
-	if limit := r.cb.settings.Load().streakLimit(); limit > 0 && streak >= limit {
-		r.move(generation, r.cb.newOpenFor(ReasonTripped, 0))
-	}
-}
-
-func (r remote) Conclude(generation uint64) {
-	if c := r.cb.state().getCounts(); c.Successes > c.Failures {
-		r.move(generation, r.cb.newRecovered(ReasonRecovered))
-	} else if c.Failures > 0 {
-		r.move(generation, r.cb.newOpenFor(ReasonProbeFailed, 0))
-	}
-}
-
-// move delivers aside, or one blocked subscriber would stall the sharing of every breaker in the process.
-func (r remote) move(generation uint64, to state) bool {
+func (r remote) Move(generation uint64, to hook.Target) bool {
 	from := r.cb.state()
-	if r.cb.describe(from).Number != generation || !r.cb.swap(from, to) {
+	if r.cb.describe(from).Number != generation {
 		return false
 	}
-	r.cb.needSubscribers().queue.DeliverAside()
+	switch {
+	case to.Forced && to.Down:
+		return r.swap(from, r.cb.newForcedOpen(ReasonRemote))
+	case to.Forced:
+		return r.swap(from, r.cb.newForcedClosed(ReasonRemote))
+	case to.Recovered:
+		return r.swap(from, r.cb.newRecovered(ReasonRemote))
+	case !to.Down:
+		return r.swap(from, r.cb.newReset(ReasonRemote))
+	}
+	moved := r.openUntil(from, to.Until)
+	if moved && to.Outage.Periods > 0 {
+		r.joinOutage(to.Outage)
+	}
+	return moved
+}
+
+// openUntil makes no more transitions than it must. If until has passed, it leaves the breaker half-open.
+func (r remote) openUntil(from state, until time.Time) bool {
+	if left := time.Until(until); left > 0 {
+		return r.lengthen(from, until) || r.swap(from, r.cb.newOpenFor(ReasonRemote, left))
+	}
+	if _, probing := from.(*halfOpenState); probing {
+		return true
+	}
+	if s := r.Read(); !s.Down || s.Forced { // an outage begins with an open state, however brief
+		open := r.cb.newOpenFor(ReasonRemote, 1)
+		if !r.swap(from, open) {
+			return false
+		}
+		from = open
+	}
+	r.swap(from, r.cb.newHalfOpen(r.cb.describe(from).err))
 	return true
+}
+
+// lengthen reports false unless from is an open period that ends by until, or so soon after as makes no matter.
+func (r remote) lengthen(from state, until time.Time) bool {
+	r.cb.mu.Lock()
+	defer r.cb.mu.Unlock()
+	s, ok := from.(*openState)
+	return ok && r.cb.state() == from && s.force == notForced && s.deadline.At().Sub(until) < time.Second && s.lengthen(until)
+}
+
+func (r remote) joinOutage(o hook.Outage) {
+	r.cb.mu.Lock()
+	defer r.cb.mu.Unlock()
+	// RefusedAtBegin may wrap around; only its distance from the total is ever read.
+	b := &r.cb.backoff
+	b.Began, b.Periods, b.RefusedAtBegin = o.Began, o.Periods, r.cb.status().Rejected-o.Refused
+}
+
+// A streakJudge is a state that failures can end. It returns the open state that so many in a row lead to, or nil.
+type streakJudge interface {
+	judgeStreak(failures uint64, settings *Settings) *openState
+}
+
+// judgeStreak is asked only about an idle breaker, for which the default rule is a count.
+func (s *closedState) judgeStreak(failures uint64, settings *Settings) *openState {
+	rule := s.ruleMetBy(Counts{Requests: failures, Failures: failures, ConsecutiveFailures: failures}, settings)
+	if !settings.hasTripRule() && failures >= health.Streak {
+		rule = RuleFailures
+	}
+	if rule == "" || s.force != notForced {
+		return nil
+	}
+	return s.cb.newOpenBy(rule, nil)
+}
+
+func (s *halfOpenState) judgeStreak(failures uint64, settings *Settings) *openState {
+	if failures < uint64(settings.probeFailures()) {
+		return nil
+	}
+	return s.cb.newOpenFor(ReasonProbeFailed, 0)
+}
+
+func (r remote) JudgeStreak(generation, failures uint64) bool {
+	from := r.cb.state()
+	judge, ok := from.(streakJudge)
+	if !ok || r.cb.describe(from).Number != generation {
+		return false
+	}
+	to := judge.judgeStreak(failures, r.cb.settings.Load())
+	return to != nil && r.swap(from, to)
+}
+
+// swap delivers aside, or one blocked subscriber would stall the sharing of every breaker in the process.
+func (r remote) swap(from, to state) bool {
+	swapped := r.cb.swap(from, to)
+	if swapped {
+		r.cb.needSubscribers().queue.DeliverAside()
+	}
+	return swapped
 }
 
 // remoteGroup is a group as package fleet handles it.
@@ -209,7 +217,7 @@ func (r remoteGroup) Attach(o hook.GroupObserver) (attached bool) {
 		if attached = r.g.observer == nil; attached {
 			r.g.observer = o
 			for cb := range r.g.All() {
-				r.g.shareAdded(cb)
+				o.Added(cb.name, remote{cb}, false)
 			}
 		}
 	})
@@ -217,7 +225,3 @@ func (r remoteGroup) Attach(o hook.GroupObserver) (attached bool) {
 }
 
 func (r remoteGroup) Detach() { r.g.members.Locked(func() { r.g.observer = nil }) }
-
-func (r remoteGroup) Prefix() string { return r.g.prefix }
-func (r remoteGroup) Room() int      { return r.g.members.Room() }
-func (r remoteGroup) Add(key string) { r.g.Get(key) }

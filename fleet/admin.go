@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,7 @@ type Admin struct {
 }
 
 // NewAdmin returns an Admin for store.
-func NewAdmin(store Store) *Admin { return &Admin{writer: newWriter(store, defaultRetention)} }
+func NewAdmin(store Store) *Admin { return &Admin{writer: newWriter(store)} }
 
 // WithNote returns an Admin whose Trip, ForceOpen, ForceClosed and Reset store note, to tell others why. It shows in
 // [Status.Note] until the next decision. Those methods fail if note is not UTF-8 or is longer than [MaxNoteSize].
@@ -81,7 +82,7 @@ func (a *Admin) Get(ctx context.Context, name string) (Status, error) {
 
 // List returns every stored breaker, sorted by name.
 func (a *Admin) List(ctx context.Context) ([]Status, error) {
-	names, err := a.names(ctx)
+	names, err := list(ctx, a.store)
 	if err != nil {
 		return nil, err
 	}
@@ -101,25 +102,25 @@ func (a *Admin) Trip(ctx context.Context, name string, d time.Duration) (Status,
 	if d <= 0 {
 		return Status{}, about(name, fmt.Errorf("the duration of a trip is %v: it must be positive", d))
 	}
-	return a.decide(ctx, name, tripped, d)
+	return a.command(ctx, name, tripped, d)
 }
 
 // ForceOpen makes every process refuse every call, until Reset or ForceClosed.
 func (a *Admin) ForceOpen(ctx context.Context, name string) (Status, error) {
-	return a.decide(ctx, name, forcedOpen, 0)
+	return a.command(ctx, name, forcedOpen, 0)
 }
 
 // ForceClosed keeps every process from tripping, until Reset or ForceOpen.
 func (a *Admin) ForceClosed(ctx context.Context, name string) (Status, error) {
-	return a.decide(ctx, name, forcedClosed, 0)
+	return a.command(ctx, name, forcedClosed, 0)
 }
 
 // Reset closes the breaker, lifts any force, and forgets the outage and the streak of failures.
 func (a *Admin) Reset(ctx context.Context, name string) (Status, error) {
-	return a.decide(ctx, name, reset, 0)
+	return a.command(ctx, name, reset, 0)
 }
 
-func (a *Admin) decide(ctx context.Context, name string, d decision, period time.Duration) (Status, error) {
+func (a *Admin) command(ctx context.Context, name string, d decision, period time.Duration) (Status, error) {
 	if err := checkNote(a.note); err != nil {
 		return Status{}, about(name, err)
 	}
@@ -127,14 +128,12 @@ func (a *Admin) decide(ctx context.Context, name string, d decision, period time
 		if len(v.Data) == 0 {
 			return r, ErrUnknown
 		}
-		if r.rule().forced && !rules[d].command {
+		if r.forced() && d == tripped {
 			return r, ErrForced
 		}
-		next := r.merge(&proposal{decision: d, manual: true, at: v.local, until: v.local.Add(period)}, a.id, true, v.clock)
-		if next.stamp != r.stamp {
-			next.Note = a.note
-		}
-		return next, nil
+		next := r.command(d, a.id, v.store, max(period, r.left(v.store)-r.bindsFor(v.store)))
+		next.Note = a.note
+		return r.merge(next, v.store), nil
 	})
 }
 
@@ -144,24 +143,23 @@ func (a *Admin) update(ctx context.Context, name string, change func(record, vie
 		if err != nil {
 			return Status{}, err
 		}
-		was, err := v.record()
-		if err != nil && !errors.Is(err, ErrDamaged) {
-			return Status{}, about(name, err)
+		was, readErr := v.record()
+		if readErr != nil && !errors.Is(readErr, ErrDamaged) {
+			return Status{}, readErr
 		}
-		sound := err == nil && len(v.Data) > 0
-		next, err := change(was, v)
+		next, err := change(was.rebase(v.store), v)
 		if err != nil {
 			return Status{}, about(name, err)
 		}
-		if !sound || next.stamp != was.stamp {
-			// A hint that fails leaves the change to the processes' polls.
-			if _, err = a.write(ctx, &v, &next, true); isConflict(err) && ctx.Err() == nil {
-				continue
-			} else if err != nil {
-				return Status{}, err
-			}
+		if next == was && was != blank {
+			return v.status(), nil
 		}
-		return v.status(), nil
+		// If only the hint fails, the processes' polls find the change.
+		if swapped, err := a.write(ctx, &v, next, defaultRetention, true); swapped {
+			return v.status(), nil
+		} else if err = cmp.Or(err, ctx.Err()); err != nil {
+			return Status{}, err
+		}
 	}
 }
 
@@ -174,14 +172,6 @@ func (a *Admin) load(ctx context.Context, name string) (view, error) {
 		return view{}, err
 	}
 	return views[0], nil
-}
-
-func (a *Admin) names(ctx context.Context) ([]string, error) {
-	names, err := a.store.List(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("fleet: listing: %w", err)
-	}
-	return names, nil
 }
 
 // statuses sorts names.
@@ -199,37 +189,27 @@ func (a *Admin) statuses(ctx context.Context, names []string) (statuses []Status
 	return statuses, nil
 }
 
-func (v view) record() (record, error) {
-	if v.Err != nil {
-		return blank, v.Err
-	}
-	return decode(v.Data)
-}
-
-// storedStates is keyed by whether the breaker is down, and whether it refuses every call.
-var storedStates = map[[2]bool]circuitbreaker.State{
-	{true, true}:  circuitbreaker.StateOpen,
-	{true, false}: circuitbreaker.StateHalfOpen,
-}
-
 func (v view) status() Status {
 	r, err := v.record()
 	if err == nil && len(v.Data) == 0 {
-		err = ErrUnknown
+		err = about(v.name, ErrUnknown)
 	}
 	if err != nil {
-		return Status{Name: v.name, Err: about(v.name, err)}
+		return Status{Name: v.name, Err: err}
 	}
-	rule, left := r.rule(), r.left(v.store)
 	s := Status{
-		Name: v.name, State: storedStates[[2]bool{rule.down, rule.forced || left > 0}], Forced: rule.forced,
-		Manual: r.Manual, Since: r.Since, By: r.By, Note: r.Note, Left: left,
+		Name: v.name, Forced: r.forced(), Manual: r.Manual, Since: r.Since, By: r.By, Note: r.Note, Left: r.left(v.store),
 		Failures: r.Streak.count(v.store, defaultStreakExpiry), LastFailure: r.Streak.Last,
 	}
-	if left > 0 {
-		s.RetryAt = r.Until
+	switch {
+	case s.Left > 0:
+		s.State, s.RetryAt = circuitbreaker.StateOpen, r.Until
+	case r.Decision == forcedOpen:
+		s.State = circuitbreaker.StateOpen
+	case r.Decision == tripped:
+		s.State = circuitbreaker.StateHalfOpen
 	}
-	if r.Lease.Probing && r.Lease.held(v.store) {
+	if r.Lease.left(v.store) > 0 {
 		s.Prober = r.Lease.Holder
 	}
 	return s

@@ -2,13 +2,14 @@ package fleet
 
 import (
 	"cmp"
+	"math"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 )
 
-// A decision is the last thing that the fleet settled about a breaker. The end of an open period is not one: each
-// process sees that on its own clock.
+// A decision is the last thing that happened to a shared breaker. It is either a command, which binds every process,
+// or the result of calls, which only advises them. A trip can be either, and the record's Manual tells which.
 type decision string
 
 const (
@@ -20,108 +21,104 @@ const (
 	forcedClosed decision = "force-closed"
 )
 
-// A rule is what a decision means.
-type rule struct {
-	down, forced bool
-	command      bool // it overrides whatever was decided before it
+// positions has where each decision leaves a breaker.
+var positions = map[decision]hook.Position{
+	undecided: {}, recovered: {}, reset: {},
+	tripped:      {Down: true},
+	forcedOpen:   {Down: true, Forced: true},
+	forcedClosed: {Forced: true},
 }
 
-var rules = map[decision]rule{
-	undecided:    {},
-	tripped:      {down: true},
-	recovered:    {},
-	reset:        {command: true},
-	forcedOpen:   {down: true, forced: true, command: true},
-	forcedClosed: {forced: true, command: true},
+// commands has the command that leaves a breaker in each position.
+var commands = map[hook.Position]decision{
+	positions[reset]: reset, positions[tripped]: tripped, positions[forcedOpen]: forcedOpen, positions[forcedClosed]: forcedClosed,
 }
 
-// holds is true of the decisions that keep a breaker from counting and tripping in the ordinary way.
-func (r rule) holds() bool { return r.down || r.forced }
-
-// decisionOf names the decision that brought a breaker to p.
-func decisionOf(p hook.Position, cause hook.Cause) decision {
-	return decisions[rule{down: p.Down, forced: p.Forced, command: p.Forced || cause == hook.Manual && !p.Down}]
-}
-
-var decisions = map[rule]decision{
-	rules[tripped]:      tripped,
-	rules[recovered]:    recovered,
-	rules[reset]:        reset,
-	rules[forcedOpen]:   forcedOpen,
-	rules[forcedClosed]: forcedClosed,
-}
-
-// A proposal is a decision that one process has taken, and the fleet has yet to hear of.
-type proposal struct {
-	decision  decision
-	manual    bool
-	at, until time.Time
-	outage    hook.Outage
-
-	// These describe a failure.
-	failingSince time.Time // if the process had failed before, with no success since
-	private      bool      // the process is probably at fault itself
-}
-
-// merge returns r with p decided, or r itself if p has been overtaken. informed says that p's author knew of r's
-// decision; otherwise their times tell which came first.
-func (r record) merge(p *proposal, by string, informed bool, c clock) record {
-	at, left := c.toStore(p.at), p.until.Sub(c.local)
-	was, command, repeat := r.rule(), rules[p.decision].command, !p.failingSince.IsZero()
-	overtaken := func(version int64, t time.Time) bool { return !informed && version > c.toStore(t).UnixMicro() }
-
-	var yield bool
-	switch {
-	case command:
-		yield = overtaken(r.Commanded, p.at)
-	case was.forced:
-		yield = true
-	case p.manual: // Trip only lengthens
-		yield = overtaken(r.Commanded, p.at) || left <= r.left(c.store)
-	case was.down: // a result says nothing of an open period that its author had not heard of
-		yield = overtaken(r.Version, p.at) || !informed && r.left(c.store) > 0
-	case p.private || repeat && r.Decision == recovered && overtaken(r.Version, p.failingSince):
-		yield = true // it fails where another has succeeded
-	default: // only a trip is news, and not one that is long over
-		yield = overtaken(r.Version, p.at) || p.until.IsZero() || left < -patience
-	}
-	if yield {
-		return r
-	}
-
+// decide returns the record that follows r when a process takes the decision d. Only a trip has a period.
+func (r record) decide(d decision, by string, at time.Time, period time.Duration) record {
 	next := record{
-		Format: format, Decision: p.decision, Commanded: r.Commanded, Since: at, Manual: p.manual, Repeat: repeat,
-		Bare: r.Bare, stamp: stamp{Version: max(r.Version+1, r.Commanded+1, at.UnixMicro()), By: by},
+		Format: format, Decision: d, Since: at, Commanded: r.Commanded, Bare: r.Bare, Outage: r.Outage,
+		stamp: stamp{Version: max(r.Version+1, r.Commanded+1, at.UnixMicro()), By: by},
 	}
-	if command {
-		next.Commanded = next.Version
-		return next
-	}
-	next.Outage, next.PeriodMS = r.Outage, r.PeriodMS
-	if p.until.IsZero() {
-		return next
-	}
-	next.Until = c.toStore(p.until)
-	if rest := r.left(c.store); rest > max(left, 0) {
-		next.Until = c.store.Add(rest)
-	}
-	next.PeriodMS = min(next.Until.Sub(at).Milliseconds()+1, maxPeriodMS)
-	if o := p.outage; o.Periods > 0 {
-		next.Outage = outage{Began: c.toStore(o.Began), Periods: int32(min(o.Periods, maxCount)), Refused: o.Refused}
+	if d == tripped {
+		next.Until, next.PeriodMS = at.Add(period), min(max(period.Milliseconds(), 0)+1, maxPeriodMS)
 	}
 	return next
 }
 
-// restore returns the stored record r, or known if the store has lost or gone back on a decision that matters.
-func (r record) restore(known record) record {
-	order := cmp.Or(cmp.Compare(known.Version, r.Version), cmp.Compare(known.By, r.By))
-	if r.rule().forced || known.rule().forced {
-		// Only a command lifts a force, however much else has been decided in ignorance of it.
-		order = cmp.Or(cmp.Compare(known.Commanded, r.Commanded), order)
+// command is decide for a command.
+func (r record) command(d decision, by string, at time.Time, period time.Duration) record {
+	next := r.decide(d, by, at, period)
+	if next.Manual = true; d != tripped {
+		next.Commanded, next.Outage = next.Version, outage{}
 	}
-	if order > 0 && (r.rule().holds() || known.rule().holds()) {
-		r = known
+	return next
+}
+
+// merge returns whichever of the stored record r and another should stand. All processes choose alike, so this one
+// rule puts back what the store has lost and orders commands that arrive late.
+func (r record) merge(other record, now time.Time) record {
+	winner, loser := r, other
+	if r.stamp != other.stamp && other.outranks(r, now) {
+		winner, loser = other, r
 	}
-	r.Commanded = max(r.Commanded, known.Commanded)
+	if winner.Version < loser.Version {
+		// Versions only grow, which older releases rely on. A Trip that a longer one absorbs is still the later command.
+		winner.Version = loser.Version + 1
+		if winner.Decision == tripped && loser.binds(now) && !loser.overruled(winner) {
+			winner.Since = later(winner.Since, loser.Since)
+		}
+	}
+	winner.Commanded, winner.Bare = max(r.Commanded, other.Commanded), r.Bare || other.Bare
+	return winner
+}
+
+// outranks puts the later force or Reset first, then the longer Trip, and then the later result.
+func (r record) outranks(other record, now time.Time) bool {
+	if r.overruled(other) || other.overruled(r) {
+		return r.Commanded > other.Commanded
+	}
+	return cmp.Or(
+		cmp.Compare(r.bindsFor(now), other.bindsFor(now)), cmp.Compare(r.Version, other.Version), cmp.Compare(r.By, other.By),
+	) > 0
+}
+
+// overruled reports whether other knows of a force that r does not, or of a Reset that came after r.
+func (r record) overruled(other record) bool {
+	return r.Commanded < other.Commanded && (other.forced() || r.Since.UnixMicro() <= other.Commanded)
+}
+
+func (r record) forced() bool { return positions[r.Decision].Forced }
+
+// bindsFor returns how much longer a command holds every breaker where it is.
+func (r record) bindsFor(now time.Time) time.Duration {
+	switch {
+	case r.forced():
+		return math.MaxInt64
+	case r.Manual:
+		return r.left(now)
+	}
+	return 0
+}
+
+func (r record) binds(now time.Time) bool { return r.bindsFor(now) > 0 }
+
+// matters reports whether r is worth putting back. A Reset is, because some process may have missed it.
+func (r record) matters(now time.Time, retention time.Duration) bool {
+	return r.forced() || r.left(now) > 0 || now.Sub(time.UnixMicro(r.Commanded)) < retention
+}
+
+// rebase brings a decision from the future to the present, once the store's clock has gone back.
+func (r record) rebase(now time.Time) record {
+	if r.Since.Sub(now) > 2*storeTimeout {
+		r.Version, r.Since, r.Until = r.Version+1, now, now.Add(r.left(now))
+	}
 	return r
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }

@@ -13,33 +13,31 @@ const maxWaitingFaults = 64
 
 // faults carries errors to OnError on a goroutine of its own, so that it can stall nothing.
 type faults struct {
-	waiting     chan error
-	hintsKnown  atomic.Bool // a fault of the hints has been reported
-	writesKnown atomic.Bool // a failed write has been reported, and none has succeeded since
+	waiting chan error
+	// Each is set while that use of the store is failing.
+	loading, writing, listing, hinting atomic.Bool
 }
 
-func (f *faults) report(err error) {
+// note takes the result of an operation, and reports an error unless the one before failed too. Cancelling is no fault.
+func (f *faults) note(failing *atomic.Bool, err error) {
+	if errors.Is(err, context.Canceled) || failing.Swap(err != nil) || err == nil {
+		return
+	}
 	select {
 	case f.waiting <- err:
 	default:
 	}
 }
 
-// storeFailed takes a fault of the store. Reads that succeed do not end a fault of the writes.
-func (f *faults) storeFailed(err error) {
-	if !errors.Is(err, errWriting) || !f.writesKnown.Swap(true) {
-		f.report(err)
-	}
-}
-
 func (f *faults) hintsFailed(err error) {
-	if !f.hintsKnown.Swap(true) {
-		f.report(fmt.Errorf("fleet: change hints are failing, so changes spread by polling: %w", err))
-	}
+	f.note(&f.hinting, fmt.Errorf("fleet: change hints are failing, so changes spread by polling: %w", err))
 }
 
 // deliver ends once ctx has, and nothing is waiting.
 func (f *faults) deliver(ctx context.Context, onError func(error)) {
+	if onError == nil {
+		onError = func(err error) { slog.Warn("circuit breaker fleet has a fault", "error", err) }
+	}
 	for ctx.Err() == nil || len(f.waiting) > 0 {
 		select {
 		case err := <-f.waiting:
@@ -57,5 +55,3 @@ func tell(onError func(error), err error) {
 	}()
 	onError(err)
 }
-
-func logFault(err error) { slog.Warn("circuit breaker fleet has a fault", "error", err) }

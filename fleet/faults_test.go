@@ -28,7 +28,7 @@ func TestBreakersWorkAloneWhileTheStoreFails(t *testing.T) {
 					fault(w).Store(true)
 					time.Sleep(4 * time.Second)
 					if !a.call(nil) || !b.call(nil) {
-						w.Fatal("a probe was refused for want of a turn")
+						w.Fatal("a probe was refused")
 					}
 					w.expect(closed, a, b)
 
@@ -41,7 +41,7 @@ func TestBreakersWorkAloneWhileTheStoreFails(t *testing.T) {
 
 					fault(w).Store(false)
 					time.Sleep(3 * time.Second)
-					w.expectLeft(27*time.Second, a, b)
+					w.expectLeft(27*time.Second, a, w.start(slowly))
 					b.Reset()
 					w.expect(closed, a, b)
 				}

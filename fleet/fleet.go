@@ -1,9 +1,13 @@
 // Package fleet shares breakers between processes, and keeps their state across restarts, through a [Store] such
 // as those of packages redisstore and filestore.
 //
-// Each breaker still decides on its own, and no call waits for the store. In the background, a trip, a recovery,
-// Trip, a force and Reset reach every breaker of the same name; failures in a row add up across processes; and one
-// process probes for all. While the store is down each breaker works as if it were not shared.
+// Each breaker still decides on its own, and no call waits for the store. Sharing follows three rules:
+//
+//   - Commands bind. Trip, a force and Reset reach every breaker of the same name, and the latest wins.
+//   - Results advise. A breaker follows another's trip only if it has no recent success, or its own last call failed.
+//   - Probes are announced. A process that probes says so, and the others wait for its result.
+//
+// While the store is down each breaker works as if it were not shared.
 //
 // Programs use a [Fleet]. An [Admin] reads and sets stored breakers from outside.
 package fleet
@@ -22,10 +26,15 @@ import (
 )
 
 const (
-	// patience is how long the store has to answer.
-	patience = time.Second
-	// closePatience is how long Close has for its writes.
-	closePatience = 3 * time.Second
+	// storeTimeout is how long the store has to answer.
+	storeTimeout = time.Second
+	// listTimeout is how long it has to list and read all its records.
+	listTimeout = 10 * time.Second
+	// closeTimeout is how long Close has for its writes.
+	closeTimeout = 3 * time.Second
+
+	// recent is how long a result counts as news. A process with no recent success is idle.
+	recent = time.Minute
 
 	defaultPollInterval = time.Second
 	defaultStreakExpiry = 2 * time.Hour
@@ -57,10 +66,9 @@ type Fleet struct {
 	writer
 	options Options
 	misuse  error // of New, which Share returns
-	agenda  *agenda
+	queue   *queue
 	faults  faults
-
-	unreadable atomic.Bool // the last Load failed
+	ration  atomic.Int32 // how many healthy members may be listed now
 
 	ctx      context.Context // ends with Close
 	cancel   context.CancelFunc
@@ -69,32 +77,26 @@ type Fleet struct {
 	closeErr error
 
 	mu     sync.Mutex // held to attach and to detach
-	groups []*sharedGroup
+	groups []*group
 	closed bool
 }
 
 // New returns a fleet that shares through store. Call [Fleet.Close] when done with it. If an option is wrong, Share
 // says so.
 func New(store Store, o Options) *Fleet {
-	f := &Fleet{agenda: newAgenda(), misuse: o.check(store), ended: make(chan struct{})}
-	f.faults.waiting = make(chan error, maxWaitingFaults)
-	f.ctx, f.cancel = context.WithCancel(context.Background())
-	if f.misuse != nil {
-		return f
-	}
-	if o.OnError == nil {
-		o.OnError = logFault
-	}
 	o.PollInterval = cmp.Or(o.PollInterval, defaultPollInterval)
 	o.StreakExpiry = cmp.Or(o.StreakExpiry, defaultStreakExpiry)
-	f.options, f.writer = o, newWriter(store, cmp.Or(o.Retention, defaultRetention))
-
-	for range workers {
-		f.running.Go(f.work)
+	o.Retention = cmp.Or(o.Retention, defaultRetention)
+	f := &Fleet{writer: newWriter(store), options: o, misuse: o.check(store), queue: newQueue()}
+	f.faults.waiting, f.ended = make(chan error, maxWaitingFaults), make(chan struct{})
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	f.ration.Store(maxRation)
+	f.running.Go(f.work)
+	if f.misuse == nil {
+		f.running.Go(f.poll)
+		f.running.Go(f.watch)
+		f.running.Go(func() { f.faults.deliver(f.ctx, o.OnError) })
 	}
-	f.running.Go(f.poll)
-	f.running.Go(f.watch)
-	f.running.Go(func() { f.faults.deliver(f.ctx, o.OnError) })
 	return f
 }
 
@@ -120,72 +122,65 @@ func (o Options) check(store Store) error {
 // It returns an error only for misuse: a wrong option, a closed fleet, a breaker that is shared already, or a name
 // that is empty, too long or taken. The store's faults go to [Options.OnError].
 func (f *Fleet) Share(ctx context.Context, cb *circuitbreaker.CircuitBreaker) error {
-	return f.share(ctx, func() ([]*link, error) {
-		if cb == nil {
-			return nil, errors.New("fleet: the breaker is nil")
-		}
-		l, err := f.link(cb.Name(), hook.BreakerOf(cb), nil)
-		return []*link{l}, err
-	})
+	if cb == nil {
+		return errors.New("fleet: the breaker is nil")
+	}
+	return f.share(ctx, nil, func() error { return f.attach(&link{name: cb.Name(), breaker: hook.BreakerOf(cb)}, false) })
 }
 
-// ShareGroup is [Fleet.Share] for every member of g, present or future, until it is evicted. Within the same second
-// it also makes the members that are stored as open, forced or failing, up to 1,000 and while g has room. Any other
-// new member is closed for the moment that it takes to read its record, because Get does not wait for the store.
+// ShareGroup is [Fleet.Share] for every member of g, present or future, until it is evicted. [circuitbreaker.Group.Get]
+// never waits for the store, so the fleet keeps track of the keys that are stored as open or forced, up to 10,000,
+// and a new member starts in that state. ShareGroup looks for them within the same second.
 func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	shared := &sharedGroup{fleet: f}
-	err := f.share(ctx, func() ([]*link, error) {
-		if g == nil {
-			return nil, errors.New("fleet: the group is nil")
-		}
-		if shared.group = hook.GroupOf(g); !shared.group.Attach(shared) {
-			return nil, errors.New("fleet: the group is shared already")
+	if g == nil {
+		return errors.New("fleet: the group is nil")
+	}
+	shared := newGroup(f, g)
+	return f.share(ctx, []*group{shared}, func() error {
+		if !hook.GroupOf(g).Attach(shared) {
+			return errors.New("fleet: the group is shared already")
 		}
 		f.groups = append(f.groups, shared)
-		return f.agenda.all(func(l *link) bool { return l.group == shared }), nil
+		return nil
 	})
-	if err == nil && !f.unreadable.Load() {
-		_ = f.wait(ctx, f.agenda.await(shared.recall(ctx), 0)) // OnError hears of it
-	}
-	return err
 }
 
-func (f *Fleet) share(ctx context.Context, attach func() ([]*link, error)) error {
+// share leaves the store's faults to OnError, and what it has no time for to the polls.
+func (f *Fleet) share(ctx context.Context, groups []*group, attach func() error) error {
 	f.mu.Lock()
-	var links []*link
 	err := f.misuse
 	if f.closed {
 		err = errClosed
 	} else if err == nil {
-		links, err = attach()
+		err = attach()
 	}
 	f.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	loaded := f.agenda.await(links, 0)
-	if !f.unreadable.Load() {
-		ctx, cancel := context.WithTimeout(ctx, patience)
+	if err == nil && !f.faults.loading.Load() {
+		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
-		_ = f.wait(ctx, loaded) // OnError hears of it
+		_ = f.catchUp(ctx, nil, groups)
 	}
-	return nil
+	return err
 }
 
 // Sync writes what is pending and takes up what is stored, for every breaker, and returns the first fault. It is
-// for a process that is about to be suspended or has just been, such as a serverless function, and for one that must
-// know the state of a group's new member.
+// for a process that is about to be suspended or has just been, such as a serverless function.
 func (f *Fleet) Sync(ctx context.Context) error {
-	if f.ctx.Err() != nil {
-		return errClosed
-	}
-	return f.wait(ctx, f.agenda.await(f.links(), flushing))
+	return f.catchUp(ctx, f.queue.all(), f.sharedGroups())
 }
 
-// Close writes what is pending, hands back any turn to probe and ends the fleet's goroutines. The breakers work on,
-// unshared. If the store fails, or takes more than three seconds, Close says so. It does not close the store.
+// catchUp syncs links and any that are queued, and then looks for records of keys that groups have yet to use.
+func (f *Fleet) catchUp(ctx context.Context, links []*link, groups []*group) error {
+	err := f.await(ctx, links)
+	if len(groups) > 0 && ctx.Err() == nil && !f.faults.loading.Load() {
+		_, scanErr := f.scan(ctx, groups)
+		err = cmp.Or(err, scanErr)
+	}
+	return err
+}
+
+// Close writes what is pending and ends the fleet's goroutines. The breakers work on, unshared. If the store fails,
+// or takes more than three seconds, Close says so. It does not close the store.
 func (f *Fleet) Close() error {
 	f.mu.Lock()
 	first := !f.closed
@@ -201,55 +196,52 @@ func (f *Fleet) Close() error {
 
 func (f *Fleet) shutDown() error {
 	for _, g := range f.groups {
-		g.group.Detach()
+		hook.GroupOf(g.members).Detach()
 	}
 
-	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	links := f.links()
-	err := f.wait(ctx, f.agenda.await(links, flushing|leaving))
-	f.agenda.close()
+	err := f.catchUp(ctx, f.queue.all(), nil)
 	f.cancel()
-	for _, l := range links {
+	for _, l := range f.queue.all() {
 		l.detach()
-		f.agenda.remove(l)
 	}
 
 	// A store that ignores its context, or an OnError that blocks, must not hang the program's exit.
-	stopped := make(chan struct{})
+	stopped, stop := context.WithTimeout(context.Background(), storeTimeout)
 	go func() {
 		f.running.Wait()
-		close(stopped)
+		stop()
 	}()
-	select {
-	case <-stopped:
-	case <-time.After(patience):
-	}
+	<-stopped.Done()
 	return err
 }
 
-func (f *Fleet) wait(ctx context.Context, w *waiter) error {
-	select {
-	case <-w.done:
-		return w.err
-	case <-ctx.Done():
-		return fmt.Errorf("fleet: waiting for the store: %w", ctx.Err())
-	}
+func (f *Fleet) sharedGroups() []*group {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.groups
 }
 
-func (f *Fleet) links() []*link { return f.agenda.all(func(*link) bool { return true }) }
-
-func (f *Fleet) link(name string, breaker hook.Breaker, group *sharedGroup) (*link, error) {
-	if err := checkName(name); err != nil {
-		return nil, err
+// attach connects l to its breaker. A fresh one starts from what the fleet knows under its name.
+func (f *Fleet) attach(l *link, fresh bool) error {
+	if err := checkName(l.name); err != nil {
+		return err
 	}
-	l := &link{fleet: f, name: name, breaker: breaker, group: group, known: blank}
-	if !breaker.Attach(l) {
-		return nil, about(name, errors.New("it is shared already"))
+	l.fleet = f
+	for _, other := range f.queue.find(l.name) {
+		if l.group == nil && other.group == nil && l.breaker != other.breaker {
+			return about(l.name, errors.New("this fleet already shares a breaker of that name"))
+		}
+		l.known.Store(cmp.Or(other.known.Load(), l.known.Load()))
 	}
-	if err := f.agenda.enter(l); err != nil {
-		breaker.Detach()
-		return nil, err
+	if !l.breaker.Attach(l) {
+		return about(l.name, errors.New("it is shared already"))
 	}
-	return l, nil
+	if k := l.known.Load(); k != nil && fresh {
+		l.obey(k.record, k.advanced())
+		l.follow(k.record, k.advanced())
+	}
+	f.queue.enter(l)
+	return nil
 }

@@ -46,8 +46,8 @@ func TestEveryDecisionSpreadsOnce(t *testing.T) {
 				w.Errorf("generation %d has reason %q", g.Number, g.Reason)
 			}
 		}
-		if got := w.swaps.Load(); got != 8 {
-			w.Errorf("%d writes, want one to list the breaker and one for each of 7 decisions", got)
+		if got := w.swaps.Load(); got != 9 {
+			w.Errorf("%d writes, want one to list the breaker and one for each of 8 decisions", got)
 		}
 	})
 }
@@ -78,18 +78,6 @@ func TestLateProcessTakesUpTheTimeLeft(t *testing.T) {
 			w.expect(closed, a, b)
 		})
 	}
-}
-
-func TestStoreClockGoingBackDoesNotLengthenThePeriod(t *testing.T) {
-	simulate(t, func(w *world) {
-		w.once(slowly, errUpstream)
-		w.store.Skew(-time.Hour)
-		b := w.start(slowly)
-		w.expectLeft(30*time.Second, b)
-		w.traffic(b, 10*ms, healthy)
-		time.Sleep(31 * time.Second)
-		w.expect(closed, b)
-	})
 }
 
 func TestStateFromBeforeShare(t *testing.T) {
@@ -156,6 +144,7 @@ func TestDryRunFollowsAndPublishesNothing(t *testing.T) {
 		dry.Reset()
 		w.must(dry.fleet.Sync(w.Context()))
 
+		time.Sleep(ms)
 		w.did(w.admin.Create(w.Context(), name))
 		w.did(w.admin.Trip(w.Context(), name, time.Minute))
 		w.expectLeft(time.Minute, dry)

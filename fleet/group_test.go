@@ -1,6 +1,7 @@
 package fleet_test
 
 import (
+	"fmt"
 	"runtime"
 	"slices"
 	"strconv"
@@ -51,36 +52,6 @@ func TestMembersComeAndGo(t *testing.T) {
 		w.expect(closed, member(b, "x"))
 		w.expectForced(open, evicted)
 	})
-}
-
-func TestMembersThatCannotBeSharedWorkAlone(t *testing.T) {
-	simulate(t, func(w *world) {
-		p, g := w.startGroup(2)
-		single := circuitbreaker.MustNew(settings{Name: "hosts/taken"})
-		w.must(p.fleet.Share(w.Context(), single))
-		for _, key := range []string{"taken", strings.Repeat("x", 5000), strings.Repeat("y", 5000)} {
-			member(g, key).fail(1)
-			w.expect(open, member(g, key))
-		}
-		w.expectFaults(p, 1, nil)
-		w.did(w.admin.ForceClosed(w.Context(), single.Name()))
-		w.expectForced(closed, &process{CircuitBreaker: single})
-	})
-}
-
-func TestOnlySettledGroupsAreListed(t *testing.T) {
-	for maxKeys, want := range map[int]int{100: 100, 99: 0} {
-		simulate(t, func(w *world) {
-			_, g := w.startGroup(maxKeys)
-			for i := range 100 {
-				g.Get(strconv.Itoa(i))
-			}
-			time.Sleep(15 * time.Second)
-			if all, err := w.admin.List(w.Context()); err != nil || len(all) != want {
-				w.Errorf("with room for %d of 100 keys, %d are listed, %v", maxKeys, len(all), err)
-			}
-		})
-	}
 }
 
 func TestManyIdleBreakersCostLittle(t *testing.T) {
@@ -169,24 +140,6 @@ func TestEvictedMembersDecisionIsStillWritten(t *testing.T) {
 	}
 }
 
-func TestEvictedMembersThatAwaitTheStoreAreLimited(t *testing.T) {
-	simulate(t, func(w *world) {
-		p, g := w.startGroup(1)
-		for round := range 2 { // the second shows that those of the first have been let go
-			p.wire.cut.Store(true)
-			for i := range 1100 {
-				g.Get(strconv.Itoa(round*1100 + i)).Trip(time.Hour)
-			}
-			time.Sleep(time.Second)
-			p.wire.cut.Store(false)
-			time.Sleep(5 * time.Second)
-			if all, err := w.admin.List(w.Context()); err != nil || len(all) != (round+1)*1001 {
-				w.Fatalf("after round %d the store has %d records, %v", round, len(all), err)
-			}
-		}
-	})
-}
-
 // joinGroup starts a process with a group of its own making.
 func (w *world) joinGroup(s settings, maxKeys int) (*process, *circuitbreaker.Group) {
 	w.Helper()
@@ -221,31 +174,231 @@ func TestRunsOfOneCallShareAGroupsMember(t *testing.T) {
 	}
 }
 
-func TestShareGroupMakesOnlyItsOwnTroubledMembers(t *testing.T) {
+func (w *world) addGroup(p *process, s settings, maxKeys int) *circuitbreaker.Group {
+	w.Helper()
+	g, err := circuitbreaker.NewGroup(s, maxKeys)
+	w.must(err)
+	w.must(p.fleet.ShareGroup(w.Context(), g))
+	return g
+}
+
+// forceOpen forces a name that no process need have shared.
+func (w *world) forceOpen(name string) {
+	w.Helper()
+	w.did(w.admin.Create(w.Context(), name))
+	w.did(w.admin.ForceOpen(w.Context(), name))
+}
+
+func (w *world) listed() int {
+	w.Helper()
+	synctest.Wait()
+	names, err := w.store.List(w.Context())
+	w.must(err)
+	return len(names)
+}
+
+func TestOverlongKeysWorkAlone(t *testing.T) {
 	simulate(t, func(w *world) {
-		w.start(slowly).fail(1)
-		_, hosts := w.startGroup(0, "healthy")
-		hosts.Get("over").Trip(time.Second)
-		time.Sleep(time.Minute)
-		hosts.Get("open").Trip(time.Hour)
-		hosts.Get("forced").ForceOpen()
+		p, g := w.startGroup(1)
+		for _, key := range []string{strings.Repeat("x", 5000), strings.Repeat("y", 5000)} {
+			member(g, key).fail(1)
+			w.expect(open, member(g, key))
+		}
+		w.expectFaults(p, 1, nil)
+	})
+}
+
+func TestForceReachesEveryBreakerThatHasTheName(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.forceOpen("db/replicas/1")
+		p := w.connect(fleet.Options{})
+		p.wire.slow.Store(true)
+		var all []*circuitbreaker.Group
+		for _, group := range []string{"", "", "db", "db/replicas"} {
+			all = append(all, w.addGroup(p, settings{Name: group}, 0))
+		}
+		lone := circuitbreaker.MustNew(settings{Name: "db/replicas/1"})
+		w.must(p.fleet.Share(w.Context(), lone))
+		same := []*process{
+			member(all[3], "1"), member(all[2], "replicas/1"), member(all[1], "db/replicas/1"), member(all[0], "db/replicas/1"),
+			{CircuitBreaker: lone},
+		}
+		w.expectForced(open, same...)
+		same[2].ForceClosed()
+		time.Sleep(100 * ms)
+		w.expectForced(closed, same...)
+		w.expectFaults(p, 0, nil)
+	})
+}
+
+func TestWhatIsStoredNeverMakesShareFail(t *testing.T) {
+	simulate(t, func(w *world) {
+		for want := range uint64(3) {
+			p, _ := w.joinGroup(settings{Name: "db"}, 0)
+			p.CircuitBreaker = circuitbreaker.MustNew(settings{Name: "db/primary"})
+			w.must(p.fleet.Share(w.Context(), p.CircuitBreaker))
+			p.fail(1)
+			w.must(p.fleet.Close())
+			if got := w.did(w.admin.Get(w.Context(), "db/primary")); got.Failures != want+1 {
+				w.Fatalf("after run %d: %+v", want+1, got)
+			}
+		}
+	})
+}
+
+func TestRecordOfAnUnusedKeyIsNoFault(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.put(`{"format":2}`)
+		p, _ := w.joinGroup(settings{}, 0)
+		w.must(p.fleet.Sync(w.Context()))
+		w.must(p.fleet.Close())
+		w.expectFaults(p, 0, nil)
+	})
+}
+
+func TestFirstCallToAForcedKeyIsRefused(t *testing.T) {
+	const key = "https://api.example"
+	for _, c := range []struct {
+		when  string
+		force func(w *world, p *process)
+	}{
+		{"at the start", nil},
+		{"with a hint", func(w *world, _ *process) { w.forceOpen(key); time.Sleep(50 * ms) }},
+		{"with no hint", func(w *world, p *process) {
+			p.wire.cut.Store(true)
+			w.forceOpen(key)
+			p.wire.cut.Store(false)
+			time.Sleep(12 * time.Second)
+		}},
+		{"after Sync", func(w *world, p *process) {
+			p.wire.cut.Store(true)
+			w.forceOpen(key)
+			p.wire.cut.Store(false)
+			w.must(p.fleet.Sync(w.Context()))
+		}},
+		{"after a flush", func(w *world, _ *process) {
+			w.forceOpen(key)
+			time.Sleep(50 * ms)
+			w.store.Flush()
+			time.Sleep(time.Hour)
+		}},
+	} {
+		simulate(t, func(w *world) {
+			if c.force == nil {
+				w.forceOpen(key)
+			}
+			p, g := w.joinGroup(settings{}, 1)
+			if g.Get("other"); c.force != nil {
+				c.force(w, p)
+			}
+			if member(g, key).call(nil) {
+				w.Errorf("%s, the call ran", c.when)
+			}
+		})
+	}
+}
+
+func TestKeyThatIsResetBeforeItsFirstUseIsServed(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.forceOpen("x")
+		_, g := w.joinGroup(settings{}, 0)
+		w.did(w.admin.Reset(w.Context(), "x"))
+		if time.Sleep(50 * ms); !member(g, "x").call(nil) {
+			w.Error("the call was refused")
+		}
+	})
+}
+
+func TestEvictedMemberReturnsOpen(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, g := w.startGroup(1)
+		member(g, "x").fail(1)
 		synctest.Wait()
-		for _, c := range []struct {
-			group   string
-			maxKeys int
-			want    string
-		}{
-			{"hosts", 0, "hosts/forced hosts/open hosts/over"}, {"hosts", 2, "hosts/forced hosts/open"}, {"hosts", 1, "hosts/forced"},
-			{"host", 0, ""}, {"", 0, ""},
-		} {
-			_, g := w.joinGroup(settings{Name: c.group}, c.maxKeys)
-			var names []string
-			for cb := range g.All() {
-				names = append(names, cb.Name())
+		p.wire.slow.Store(true)
+		if g.Get("y"); member(g, "x").call(nil) {
+			w.Error("the call ran")
+		}
+	})
+}
+
+func TestHealthyMembersAreListedGradually(t *testing.T) {
+	simulate(t, func(w *world) {
+		_, g := w.startGroup(100)
+		for i := range 100 {
+			g.Get(strconv.Itoa(i))
+		}
+		first := w.listed()
+		if time.Sleep(15 * time.Second); first != 64 || w.listed() != 100 {
+			w.Errorf("%d are listed at first, and %d later", first, w.listed())
+		}
+	})
+}
+
+func TestEndlessKeysLeaveFewRecords(t *testing.T) {
+	for _, failures := range []int{1, 6} {
+		simulate(t, func(w *world) {
+			const maxKeys = 100
+			w.forceOpen("hosts/forced")
+			_, g := w.joinGroup(settings{Name: "hosts", ConsecutiveFailures: 6}, maxKeys)
+			for i := range 25 * maxKeys {
+				member(g, strconv.Itoa(i)).fail(failures)
+				time.Sleep(20 * ms)
 			}
-			if slices.Sort(names); strings.Join(names, " ") != c.want {
-				w.Errorf("group %q of %d has %q, want %q", c.group, c.maxKeys, names, c.want)
+			soon := w.listed()
+			if time.Sleep(3 * time.Minute); soon > 2*maxKeys+1 || w.listed() > maxKeys+1 {
+				w.Errorf("with %d failures each there are %d records, and %d later", failures, soon, w.listed())
 			}
+
+			member(g, "dead").fail(6)
+			time.Sleep(50 * ms)
+			_, other := w.joinGroup(settings{Name: "hosts"}, maxKeys)
+			if member(other, "forced").call(nil) || member(other, "dead").call(nil) {
+				w.Error("a new process missed a force or a trip")
+			}
+		})
+	}
+}
+
+func TestForceIsFoundAmongManyOldTrips(t *testing.T) {
+	simulate(t, func(w *world) {
+		over := fmt.Appendf(nil, `{"format":1,"decision":"trip","version":1,"until":%q}`, time.Now().Format(time.RFC3339))
+		for i := range 12_000 {
+			_, _ = w.store.Swap(w.Context(), strconv.Itoa(i), fleet.Write{New: over})
+		}
+		for i := range 20 {
+			w.forceOpen(fmt.Sprint("forced", i))
+		}
+		_, g := w.joinGroup(settings{}, 0)
+		for i := range 20 {
+			if member(g, fmt.Sprint("forced", i)).call(nil) {
+				w.Fatalf("force %d was missed", i)
+			}
+		}
+	})
+}
+
+func TestEvictedMembersThatAwaitTheStoreAreLimited(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, g := w.startGroup(1)
+		p.wire.cut.Store(true)
+		for i := range 10_100 {
+			g.Get(strconv.Itoa(i)).Trip(time.Hour)
+		}
+		time.Sleep(time.Second)
+		p.wire.cut.Store(false)
+		if time.Sleep(time.Second); w.listed() != 10_001 {
+			w.Errorf("the store has %d records", w.listed())
+		}
+	})
+}
+
+func TestDryRunGroupWritesNothing(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.forceOpen("x")
+		w.joinGroup(settings{DryRun: true}, 0)
+		w.store.Flush()
+		if time.Sleep(time.Minute); w.swaps.Load() != 0 {
+			w.Errorf("%d writes", w.swaps.Load())
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -8,136 +9,174 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 )
 
-// suspicion is how soon after the fleet's recovery a second trip points at the process, and not the upstream.
-const suspicion = time.Minute
-
-// A link joins one breaker to its record. The breaker's side of it, in this file and in MayProbe, only takes notes
-// and asks for a visit; a visit does the talking.
+// A link joins one breaker to its record. The breaker's side of it, in this file, only takes notes and queues the
+// link. A sync does the rest.
 //
-// Locks are taken in this order: the group's, the breaker's, the link's, the agenda's.
+// A spare link has no breaker. It keeps track of a record for a group's future member, or has yet to write the last
+// decisions of one that was evicted.
+//
+// Locks are taken in this order: the group's, the breaker's, the link's, the queue's.
 type link struct {
 	fleet   *Fleet
 	name    string
 	breaker hook.Breaker
-	group   *sharedGroup // nil for a breaker that was shared on its own
-	booking booking
+	group   *group // nil for a breaker that was shared on its own
+	spare   bool   // guarded by the queue's lock
 
-	// eager is set while a failure is worth a visit of its own. A poll sets it if nothing has succeeded of late.
-	eager atomic.Bool
-	// evicted is set once the breaker has left its group, and the link lives on only to store its last decisions.
-	evicted atomic.Bool
+	known      atomic.Pointer[knowledge] // nil until the record has been read
+	detached   atomic.Bool               // breaker must not be used
+	eager      atomic.Bool               // the next failure is worth a sync
+	unlisted   atomic.Bool               // the store's list of names lacked this one
+	unreadable atomic.Bool               // the record could not be read, and OnError has heard
 
-	mu sync.Mutex
-	notes
-	turn  turn
+	mu    sync.Mutex
+	notes notes
 	timer *time.Timer
 
-	// These belong to the visit under way.
-	known     record // the decision that the breaker has taken up
-	joined    bool   // known has been set
-	data      []byte // the bytes last decoded, and what came of them
-	decoded   record
-	decodeErr error
-	run       run
+	// These belong to the sync under way.
+	unwritten bool        // known has a decision that the store lacks
+	commanded int64       // the last force or Reset that the breaker has obeyed
+	followed  news        // the last that the breaker has acted on
+	counted   hook.Status // the results that the stored streak has heard of
+}
 
-	lasting     purpose   // of every visit from now on, so that none takes a turn after Close has handed it back
-	accompanied time.Time // until then another process has written of late
+// A link's knowledge is the record as this process believes it should be, and the clock to read it by.
+type knowledge struct {
+	record
+	clock
 }
 
 // notes are what the breaker has told its link.
 type notes struct {
-	position hook.Position
-	// Of the decisions that are not yet stored, only the last command and the last one after it still matter.
-	command, latest *proposal
+	commands []hook.Status // not yet merged: a force or Reset, a Trip, or a Reset and then a Trip
+	down     bool
 
-	rejectedBefore uint64 // refusals before the breaker last opened
+	successes   uint64
+	lastSuccess time.Time
+	doubtful    uint64 // successes up to this count may be of calls that began before the last trip
+	succeeded   bool   // there has been one beyond them
 
-	// failed says that this process has opened the breaker by its own failures, and suspect that another has closed
-	// it since. Both last until a success here.
-	failed, suspect bool
-	failedAt        time.Time
-	successes       uint64 // at that time
+	outageNotes
 }
 
-func (n notes) pending() bool { return n.command != nil || n.latest != nil }
+// outageNotes last until the breaker closes or is forced.
+type outageNotes struct {
+	trip     *ownTrip  // not yet written
+	ownUntil time.Time // the end of the last open period that the breaker chose itself
+	held     time.Time // the end of a failed health check's hold, which only a force or Reset cuts short
+
+	probedAt     time.Time // the latest probe of this generation
+	triedAt      time.Time // the latest probe or failed health check before it
+	failingSince time.Time // zero after a success
+	private      bool      // another process has succeeded since then, so the fault is probably this one's
+	accompanied  bool      // the breaker has waited for another process
+	rejected     uint64    // its refusals when it first did, or last failed
+}
+
+// An ownTrip is an open period that the breaker's own results began.
+type ownTrip struct {
+	hook.Status
+	probed bool // a probe failed
+	repeat bool // the process had tried recently
+}
+
+func (n notes) pending() bool { return len(n.commands) > 0 || n.trip != nil }
+
+func isRecent(t, now time.Time) bool { return now.Sub(t) < recent }
+
+// count finds successes in the breaker's totals. They are not reported, so that sharing costs a passing call nothing.
+func (n *notes) count(s hook.Status, now time.Time) {
+	if s.Successes > n.successes {
+		n.successes, n.lastSuccess = s.Successes, now
+	}
+	if s.Successes > n.doubtful {
+		n.doubtful, n.succeeded = s.Successes, true
+		n.trip, n.failingSince, n.private = nil, time.Time{}, false
+	}
+}
+
+// doubt marks a trip. Calls that were admitted before it say nothing against it, unless they are probes.
+func (n *notes) doubt(s hook.Status) {
+	if n.succeeded = false; !n.down {
+		n.doubtful = s.Successes + s.InFlight
+	}
+}
 
 // Changed implements [hook.Observer].
-func (l *link) Changed(p hook.Position, cause hook.Cause) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	was := l.position
-	l.position = p
-	if !was.Down {
-		l.rejectedBefore = p.Rejected
-	}
-	succeeded := p.Successes != l.successes || !p.Down && cause == hook.Results // a stream may not have ended yet
-	if succeeded || !was.Down && p.At.Sub(was.At) >= suspicion {
-		l.failed, l.suspect = false, false
-	}
-	if !halfOpen(p) {
-		l.turn = turn{needed: l.turn.needed, round: l.turn.round + 1}
-	} else if l.turn.asked.IsZero() { // a call can reach the new state before this note does
-		l.visitIn(2 * deference)
-	}
-	if cause != hook.Passive && !l.breaker.Terms().DryRun {
-		l.propose(p, cause)
-	}
-}
-
-func (l *link) propose(p hook.Position, cause hook.Cause) {
-	next := &proposal{decision: decisionOf(p, cause), manual: cause == hook.Manual, at: p.At, until: p.RetryAt, outage: p.Outage}
-	if p.Down && cause == hook.Results {
-		if l.failed {
-			next.failingSince, next.private = l.failedAt, l.suspect
-		} else {
-			l.failed, l.failedAt, l.successes = true, p.At, p.Successes
+func (l *link) Changed(s hook.Status, cause hook.Cause) {
+	l.edit(func(n *notes) {
+		n.count(s, s.Since)
+		if s.Down && (!n.down || cause != hook.Passive) {
+			n.doubt(s)
 		}
-	}
-	if l.latest = next; rules[next.decision].command {
-		l.command, l.latest = next, nil
-	}
-	l.fleet.agenda.add(l, 0)
+		switch {
+		case cause == hook.Passive:
+		case cause == hook.Command && s.Position == positions[tripped] && len(n.commands) > 0 && !n.commands[0].Down:
+			n.commands = []hook.Status{n.commands[0], s}
+		case cause == hook.Command:
+			n.commands = []hook.Status{s}
+		case s.Down:
+			n.trip = &ownTrip{s, !n.probedAt.IsZero(), isRecent(n.triedAt, s.Since)}
+			n.ownUntil, n.rejected, n.failingSince = s.RetryAt, s.Rejected, cmp.Or(n.failingSince, s.Since)
+		default: // a stream may have answered and not yet ended, so the totals need not show this success
+			n.succeeded, n.lastSuccess = true, s.Since
+		}
+		if cause == hook.HealthCheck {
+			n.held, n.triedAt = s.RetryAt, s.Since
+		}
+		n.down, n.triedAt, n.probedAt = s.Down, later(n.triedAt, n.probedAt), time.Time{}
+		if !s.Down || s.Forced {
+			n.outageNotes = outageNotes{}
+		}
+		if cause == hook.Command || cause != hook.Passive && !n.private {
+			l.fleet.queue.add(l)
+		}
+	})
 }
 
 // Failed implements [hook.Observer].
 func (l *link) Failed() {
 	if l.eager.Load() && l.eager.Swap(false) {
-		l.fleet.agenda.add(l, 0)
+		l.fleet.queue.add(l)
 	}
 }
 
-func (l *link) read() notes {
+// Probing implements [hook.Observer]. Probes in quick succession are announced as one.
+func (l *link) Probing() {
+	l.edit(func(n *notes) {
+		if time.Since(n.probedAt) > maxSpread && !n.private {
+			n.probedAt = time.Now()
+			l.fleet.queue.add(l)
+		}
+	})
+}
+
+// edit changes the notes, and returns them.
+func (l *link) edit(change func(*notes)) notes {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	change(&l.notes)
 	return l.notes
 }
 
-// visitIn replaces any visit that was put off before. The caller holds l.mu.
-func (l *link) visitIn(d time.Duration) {
-	l.stopTimer()
-	if d <= 0 {
-		l.fleet.agenda.add(l, 0)
-		return
-	}
-	l.timer = time.AfterFunc(d, func() { l.fleet.agenda.add(l, 0) })
-}
+func (l *link) read() notes { return l.edit(func(*notes) {}) }
 
-// stopTimer's caller holds l.mu.
-func (l *link) stopTimer() {
+// syncIn queues the link after d, in place of any earlier such wish.
+func (l *link) syncIn(d time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.timer != nil {
 		l.timer.Stop()
+	}
+	if d > 0 {
+		l.timer = time.AfterFunc(d, func() { l.fleet.queue.add(l) })
 	}
 }
 
 // detach lets go of the breaker.
 func (l *link) detach() {
-	l.breaker.Detach()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.stopTimer()
+	if !l.detached.Swap(true) {
+		l.breaker.Detach()
+	}
+	l.syncIn(0)
 }
-
-// counting is true of a breaker that is closed, and may trip.
-func counting(p hook.Position) bool { return !p.Down && !p.Forced }
-
-func halfOpen(p hook.Position) bool { return p.Down && !p.Forced && p.RetryAt.IsZero() }

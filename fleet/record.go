@@ -55,6 +55,7 @@ type outage struct {
 	Refused uint64    `json:"refused"`
 }
 
+// A lease announces a probe. Turns, and a lease that is not Probing, come only from older releases.
 type lease struct {
 	Holder  string    `json:"holder"`
 	Since   time.Time `json:"since"`
@@ -63,6 +64,7 @@ type lease struct {
 	Turns   uint32    `json:"turns"`
 }
 
+// A streak is the failures in a row of idle processes.
 type streak struct {
 	Failures uint32    `json:"failures"`
 	Last     time.Time `json:"last"`
@@ -108,7 +110,7 @@ func decode(data []byte) (record, error) {
 }
 
 func (r record) check() error {
-	_, known := rules[r.Decision]
+	_, known := positions[r.Decision]
 	switch {
 	case r.Format != format:
 		return errors.New("no format version")
@@ -118,37 +120,34 @@ func (r record) check() error {
 		r.PeriodMS < 0 || r.PeriodMS > maxPeriodMS,
 		r.Outage.Periods < 0 || r.Outage.Periods > maxCount || r.Streak.Failures > maxCount:
 		return errors.New("a number is out of range")
-	case max(len(r.By), len(r.Lease.Holder), len(r.Writer)) > maxIDSize:
-		return errors.New("a process's name is too long")
+	case max(len(r.By), len(r.Lease.Holder), len(r.Writer)) > maxIDSize || len(r.Note) > MaxNoteSize:
+		return errors.New("a process's name or the note is too long")
 	}
 	return nil
 }
 
-func (r record) rule() rule { return rules[r.Decision] }
-
-func (r record) period() time.Duration { return time.Duration(r.PeriodMS) * time.Millisecond }
-
 // left returns what remains of the open period. The cap is for a store whose clock has gone back.
 func (r record) left(now time.Time) time.Duration {
-	return max(min(r.Until.Sub(now), r.period()), 0)
+	return max(min(r.Until.Sub(now), time.Duration(r.PeriodMS)*time.Millisecond), 0)
 }
 
 // ttl keeps a record for retention after its open period, and a forced one for ever.
 func (r record) ttl(now time.Time, retention time.Duration) time.Duration {
-	if r.rule().forced {
+	if r.forced() {
 		return 0
 	}
 	left := r.left(now)
 	return max(left, left+retention) // the sum may overflow
 }
 
-// held is false for a lease from the future too, which a store whose clock has gone back would keep for too long.
-func (l lease) held(now time.Time) bool {
-	return now.Before(l.Until) && l.Since.Sub(now) < patience
+// left returns how much longer the probe may take. A lease from the future, as a store whose clock has gone back
+// would have, is over.
+func (l lease) left(now time.Time) time.Duration {
+	if !l.Probing || l.Since.Sub(now) > storeTimeout {
+		return 0
+	}
+	return max(l.Until.Sub(now), 0)
 }
-
-// standby is true of a turn that is kept for its holder's next call, and shuts nobody out.
-func (l lease) standby() bool { return l.Holder != "" && l.Until.Equal(l.Since) }
 
 func (s streak) count(now time.Time, expiry time.Duration) uint64 {
 	if now.Sub(s.Last) >= expiry {

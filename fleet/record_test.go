@@ -89,12 +89,11 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		now := time.Now()
-		if ttl := r.ttl(now, time.Hour); r.left(now) < 0 || ttl < 0 || (ttl == 0) != r.rule().forced {
+		if ttl := r.ttl(now, time.Hour); r.left(now) < 0 || ttl < 0 || (ttl == 0) != r.forced() {
 			t.Fatalf("%+v is kept for %v", r, ttl)
 		}
-		c := clock{store: now.UTC(), local: now}
-		for d := range rules {
-			next := r.merge(&proposal{decision: d, at: now, until: now.Add(time.Second)}, "me", true, c)
+		for d := range positions {
+			next := r.merge(r.command(d, "me", now, time.Second), now)
 			written, err := json.Marshal(next)
 			if err != nil || len(written) > MaxRecordSize || next.Version < r.Version {
 				t.Fatalf("after %s, %+v is written as %s, %v", d, r, written, err)

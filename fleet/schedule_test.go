@@ -2,9 +2,11 @@ package fleet_test
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -88,8 +90,158 @@ func (s *storm) Watch(ctx context.Context, changed func(string)) error {
 	})
 }
 
-// TestSchedulesEndInAgreement leaves out nothing that a store may do: it is also flushed and rolled back.
-func TestSchedulesEndInAgreement(t *testing.T) {
+// A command is a force or a Reset that a schedule has given. They are seconds apart, so a record's time tells which it has.
+type command struct {
+	at     time.Time
+	state  circuitbreaker.State
+	forced bool
+}
+
+// A witness is a process's way to the store, and knows the latest command that the process has read or given.
+type witness struct {
+	fleet.Store
+	cut atomic.Bool
+
+	mu          sync.Mutex
+	heard, when time.Time // the command's time, and when the process had it
+}
+
+func commandedIn(data []byte) time.Time {
+	var r struct{ Commanded int64 }
+	_ = json.Unmarshal(data, &r) // there may be no record
+	return time.UnixMicro(r.Commanded)
+}
+
+func (x *witness) hear(at time.Time) (heard, when time.Time) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if at.After(x.heard) {
+		x.heard, x.when = at, time.Now()
+	}
+	return x.heard, x.when
+}
+
+func (x *witness) Load(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
+	if x.cut.Load() {
+		return nil, time.Time{}, errStore
+	}
+	entries, now, err := x.Store.Load(ctx, names)
+	if i := slices.Index(names, name); err == nil && i >= 0 {
+		x.hear(commandedIn(entries[i].Data))
+	}
+	return entries, now, err
+}
+
+// An actor is a process in a schedule. Its breaker is a lone one, or a member of a group that has room for one.
+type actor struct {
+	*witness
+	fleet   *fleet.Fleet
+	breaker func() *process
+	evict   func()
+	dryRun  bool
+	tripped time.Time // when it last gave a long Trip, knowing that nothing was forced
+}
+
+type schedule struct {
+	*world
+	storm    *storm
+	actors   [5]*actor
+	commands []command
+	lastTrip time.Time
+}
+
+func (s *schedule) launch(i int) {
+	a := &actor{witness: &witness{Store: s.storm}, evict: func() {}, dryRun: i == 0}
+	a.fleet = fleet.New(a.witness, fleet.Options{OnError: func(error) {}})
+	if with := (settings{ConsecutiveFailures: 3, DryRun: a.dryRun}); i < 3 {
+		p := s.share(&process{fleet: a.fleet}, with)
+		a.breaker = func() *process { return p }
+	} else {
+		g := s.addGroup(&process{fleet: a.fleet}, with, 1)
+		a.breaker, a.evict = func() *process { return member(g, name) }, func() { g.Get("other") }
+	}
+	s.actors[i] = a
+}
+
+// commandAt returns the index of the command that was given at about the time t, or -1 if t is before them all.
+func (s *schedule) commandAt(t time.Time) int {
+	next, _ := slices.BinarySearchFunc(s.commands, t.Add(ms), func(c command, t time.Time) int { return c.at.Compare(t) })
+	return next - 1
+}
+
+// give waits out the storm's longest delays, which would blur the order of commands.
+func (s *schedule) give(a *actor, c command, do func(*circuitbreaker.CircuitBreaker)) {
+	time.Sleep(2 * time.Second)
+	synctest.Wait()
+	p := a.breaker()
+	if now := p.Snapshot(); c.forced && now.Forced && now.Generation.State == c.state {
+		return
+	}
+	c.at = time.Now()
+	s.commands = append(s.commands, c)
+	do(p.CircuitBreaker)
+	a.hear(c.at)
+}
+
+func (s *schedule) trip(a *actor) {
+	time.Sleep(2 * time.Second)
+	synctest.Wait()
+	heard, _ := a.hear(time.Time{})
+	if p, last := a.breaker(), len(s.commands)-1; !p.Snapshot().Forced && !a.dryRun {
+		p.Trip(time.Hour)
+		if s.lastTrip = time.Now(); s.commandAt(heard) == last && (last < 0 || !s.commands[last].forced) {
+			a.tripped = s.lastTrip
+		}
+	}
+}
+
+// checkSafety requires that a process which has heard of a force admits no call until there has been a later command.
+func (s *schedule) checkSafety() {
+	synctest.Wait()
+	for i, a := range s.actors {
+		heard, when := a.hear(time.Time{})
+		since := s.commands[max(s.commandAt(heard), 0):]
+		if s.commandAt(heard) < 0 || slices.ContainsFunc(since, func(c command) bool { return c.state != open }) {
+			continue
+		}
+		// A process takes up the records of one Load in turn, and may be writing another.
+		if (time.Since(when) > 4*time.Second || when.Equal(since[0].at)) && a.breaker().call(nil) {
+			s.Fatalf("process %d admitted a call, after the force of %v; the record is %s", i, heard, s.raw())
+		}
+	}
+}
+
+// checkEnd requires that all agree, on the latest command that the store or any process still knew of.
+func (s *schedule) checkEnd() {
+	stored, standing := s.status(), s.commandAt(commandedIn([]byte(s.raw())))
+	var want command
+	if standing >= 0 {
+		want = s.commands[standing]
+	}
+	if !want.forced && s.lastTrip.After(want.at) && stored.State == open {
+		want.state = open // a Trip may be lost with its process, so it is required only below
+	}
+	if stored.State != want.state || stored.Forced != want.forced {
+		s.Errorf("the record is %s, after %+v", s.raw(), want)
+	}
+	for i, a := range s.actors[1:] {
+		heard, _ := a.hear(time.Time{})
+		got := a.breaker().Snapshot()
+		if s.commandAt(heard) > standing || got.Generation.State != want.state || got.Forced != want.forced {
+			s.Errorf("process %d has heard of %v, and is %v, forced %v; the record is %s", i+1, heard, got.Generation.State, got.Forced, s.raw())
+		}
+		if a.tripped.After(want.at) && s.commandAt(a.tripped) == standing && stored.State != open {
+			s.Errorf("the Trip of process %d is lost; the record is %s", i+1, s.raw())
+		}
+	}
+	before := s.raw()
+	if time.Sleep(5 * time.Second); s.raw() != before {
+		s.Errorf("the record still changes, from %s to %s", before, s.raw())
+	}
+}
+
+// TestSchedulesKeepCommands leaves out nothing that a store may do: it is also flushed and rolled back.
+func TestSchedulesKeepCommands(t *testing.T) {
 	for seed := range *schedules {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, func(w *world) { runSchedule(w, seed) }) })
 	}
@@ -97,63 +249,49 @@ func TestSchedulesEndInAgreement(t *testing.T) {
 
 func runSchedule(w *world, seed uint64) {
 	random := rand.New(rand.NewPCG(seed, 0))
-	s := &storm{Store: w.store, random: rand.New(rand.NewPCG(seed, 1))}
-	w.Cleanup(s.late.Wait)
-	all := make([]*process, 4)
-	for i := range all {
-		all[i] = &process{
-			CircuitBreaker: circuitbreaker.MustNew(settings{Name: name, ConsecutiveFailures: 3}),
-			fleet:          fleet.New(s, fleet.Options{OnError: func(error) {}}),
-		}
-		defer all[i].fleet.Close()
-		w.must(all[i].fleet.Share(w.Context(), all[i].CircuitBreaker))
+	s := &schedule{world: w, storm: &storm{Store: w.store, random: rand.New(rand.NewPCG(seed, 1))}}
+	w.Cleanup(s.storm.late.Wait)
+	for i := range s.actors {
+		s.launch(i)
+		w.Cleanup(func() { s.actors[i].fleet.Close() })
 	}
 
+	type breaker = circuitbreaker.CircuitBreaker
 	rollBack := w.store.Backup()
-	steps := []func(*process){
-		func(p *process) { p.fail(1) },
-		func(p *process) { p.fail(3) },
-		func(p *process) { p.fail(3) },
-		func(p *process) { p.call(nil) },
-		func(p *process) { p.call(nil) },
-		func(p *process) { p.Trip(time.Second) },
-		func(p *process) { p.Trip(time.Duration(1+random.IntN(5)) * time.Hour) },
-		func(p *process) { p.ForceOpen() },
-		func(p *process) { p.ForceClosed() },
-		func(p *process) { p.Reset() },
-		func(p *process) { p.Reset() },
-		func(p *process) { p.Reset() },
-		func(*process) { w.store.Flush() },
-		func(*process) { rollBack = w.store.Backup() },
-		func(*process) { rollBack() },
+	steps := []func(*actor){
+		func(a *actor) { a.breaker().fail(1) },
+		func(a *actor) { a.breaker().fail(3) },
+		func(a *actor) { a.breaker().call(nil) },
+		func(a *actor) { a.breaker().Trip(time.Second) },
+		s.trip,
+		func(a *actor) { s.give(a, command{state: open, forced: true}, (*breaker).ForceOpen) },
+		func(a *actor) { s.give(a, command{state: open, forced: true}, (*breaker).ForceOpen) },
+		func(a *actor) { s.give(a, command{forced: true}, (*breaker).ForceClosed) },
+		func(a *actor) { s.give(a, command{}, (*breaker).Reset) },
+		func(a *actor) { s.give(a, command{}, (*breaker).Reset) },
+		func(a *actor) { a.cut.Store(!a.cut.Load()) },
+		func(a *actor) { a.evict() },
+		func(a *actor) { a.fleet.Close(); s.launch(slices.Index(s.actors[:], a)) },
+		func(*actor) { time.Sleep(5 * time.Second) },
+		func(*actor) { w.store.Flush() },
+		func(*actor) { rollBack = w.store.Backup() },
+		func(*actor) { rollBack() },
 	}
 	for range 10 + random.IntN(40) {
-		steps[random.IntN(len(steps))](all[random.IntN(len(all))])
+		steps[random.IntN(len(steps))](s.actors[random.IntN(len(s.actors))])
 		time.Sleep(time.Duration(random.IntN(2)*random.IntN(700)) * ms)
+		s.checkSafety()
 	}
 
 	// The upstream is well from here on, so that only a long Trip or a force can keep a breaker open.
-	s.calm.Store(true)
+	s.storm.calm.Store(true)
 	for range 45 {
 		time.Sleep(time.Second)
-		for _, p := range all {
-			p.call(nil)
+		for _, a := range s.actors {
+			a.cut.Store(false)
+			a.breaker().call(nil)
 		}
+		s.checkSafety()
 	}
-	synctest.Wait()
-	stored := w.status()
-	for i, p := range all {
-		// A period is late by as long as the reply that brought it.
-		got := p.Snapshot()
-		if got.Generation.State != stored.State || got.Forced != stored.Forced || got.RetryAt.Sub(stored.RetryAt).Abs() > 5*time.Second {
-			w.Errorf("process %d is %v, forced %v, until %v; the record is %s", i, got.Generation.State, got.Forced, got.RetryAt, w.raw())
-		}
-	}
-	if stored.State == halfOpen {
-		w.Errorf("nobody has probed: %s", w.raw())
-	}
-	writes := w.raw()
-	if time.Sleep(5 * time.Second); w.raw() != writes {
-		w.Errorf("the record still changes, from %s to %s", writes, w.raw())
-	}
+	s.checkEnd()
 }

@@ -30,7 +30,8 @@ type Store interface {
 	// write that is repeated reports true again. True with an error means that only the hint has failed.
 	Swap(ctx context.Context, name string, w Write) (swapped bool, err error)
 
-	// List returns the names that hold data, in any order.
+	// List returns the names that hold data, in any order. A new process finds forces soonest if those that are kept
+	// for ever come last. If it can read only some names, it returns those with the error.
 	List(ctx context.Context) ([]string, error)
 
 	// Watch calls changed with the name of each write that asked for a hint, until ctx ends or the hints break off,

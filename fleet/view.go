@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -13,7 +14,10 @@ import (
 
 // A clock is one moment as the store and this process tell it. Only differences cross between the two, so hosts'
 // clocks need not agree.
-type clock struct{ store, local time.Time }
+type clock struct {
+	store, local time.Time
+	lag          time.Duration // how long the store took to answer: its clock may be that much further on
+}
 
 func (c clock) toStore(t time.Time) time.Time { return c.store.Add(t.Sub(c.local)) }
 func (c clock) toLocal(t time.Time) time.Time { return c.local.Add(t.Sub(c.store)) }
@@ -21,7 +25,7 @@ func (c clock) toLocal(t time.Time) time.Time { return c.local.Add(t.Sub(c.store
 // advanced returns the present moment.
 func (c clock) advanced() clock {
 	now := time.Now()
-	return clock{store: c.toStore(now), local: now}
+	return clock{store: c.toStore(now), local: now, lag: c.lag}
 }
 
 // A view is one name in the store, as it was last read or written.
@@ -31,15 +35,17 @@ type view struct {
 	clock
 }
 
-// errConflict means that a view was out of date, and must be loaded again.
-var errConflict = errors.New("the record keeps changing")
-
-// errWriting marks the error of a write.
-var errWriting = errors.New("writing")
-
-func isConflict(err error) bool { return errors.Is(err, errConflict) }
+// record returns blank for no data, and with any error.
+func (v view) record() (record, error) {
+	r, err := decode(v.Data)
+	if err = cmp.Or(v.Err, err); err != nil {
+		return blank, about(v.name, err)
+	}
+	return r, nil
+}
 
 func load(ctx context.Context, store Store, names ...string) ([]view, error) {
+	sent := time.Now()
 	entries, now, err := store.Load(ctx, names)
 	if err == nil && len(entries) != len(names) {
 		err = fmt.Errorf("the store returned %d entries for %d names", len(entries), len(names))
@@ -47,7 +53,7 @@ func load(ctx context.Context, store Store, names ...string) ([]view, error) {
 	if err != nil {
 		return nil, fmt.Errorf("fleet: loading: %w", err)
 	}
-	c := clock{store: now.UTC(), local: time.Now()}
+	c := clock{store: now.UTC(), local: time.Now(), lag: time.Since(sent)}
 	views := make([]view, len(names))
 	for i, name := range names {
 		views[i] = view{name: name, Entry: entries[i], clock: c}
@@ -55,36 +61,39 @@ func load(ctx context.Context, store Store, names ...string) ([]view, error) {
 	return views, nil
 }
 
-// A writer is one process's right to change records.
+func list(ctx context.Context, store Store) ([]string, error) {
+	names, err := store.List(ctx)
+	if err != nil {
+		err = fmt.Errorf("fleet: listing: %w", err)
+	}
+	return names, err
+}
+
+// A writer changes records in one process's name.
 type writer struct {
-	store     Store
-	id        string
-	retention time.Duration
+	store Store
+	id    string
 }
 
 // newWriter names the process for operators. The random part tells apart containers that share the rest.
-func newWriter(store Store, retention time.Duration) writer {
+func newWriter(store Store) writer {
 	host, _ := os.Hostname() // it is only a label
-	id := fmt.Sprintf("%.40s:%d:%.8s", strings.ToValidUTF8(host, "?"), os.Getpid(), rand.Text())
-	return writer{store: store, id: id, retention: retention}
+	return writer{store: store, id: fmt.Sprintf("%.40s:%d:%.8s", strings.ToValidUTF8(host, "?"), os.Getpid(), rand.Text())}
 }
 
-// write replaces what v shows with r, and makes v show that. A hint that fails is returned apart.
-func (w writer) write(ctx context.Context, v *view, r *record, hint bool) (hintErr, err error) {
+// write replaces what v shows with r, and makes v show that. Its results are those of [Store.Swap].
+func (w writer) write(ctx context.Context, v *view, r record, retention time.Duration, hint bool) (swapped bool, err error) {
 	r.Updated, r.Writer = v.store, w.id
 	data, err := json.Marshal(r)
-	if err != nil {
-		return nil, about(v.name, err)
+	if err == nil {
+		swapped, err = w.store.Swap(ctx, v.name, Write{Old: v.Data, New: data, TTL: r.ttl(v.store, retention), Hint: hint})
 	}
-	swapped, err := w.store.Swap(ctx, v.name, Write{Old: v.Data, New: data, TTL: r.ttl(v.store, w.retention), Hint: hint})
 	if swapped {
 		v.Data = data
-		return err, nil
+	} else if err != nil {
+		err = about(v.name, fmt.Errorf("writing: %w", err))
 	}
-	if err == nil {
-		err = errConflict
-	}
-	return nil, about(v.name, fmt.Errorf("%w: %w", errWriting, err))
+	return swapped, err
 }
 
 // about quotes and shortens the name, which may be anyone's text.

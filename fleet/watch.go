@@ -10,12 +10,8 @@ import (
 	"time"
 )
 
-const (
-	// watchPoll is how often Watch reads every record, for the changes that come with no hint.
-	watchPoll = time.Second
-	// watchPatience is how long the store has for that.
-	watchPatience = 10 * time.Second
-)
+// watchPoll is how often Watch reads every record, for the changes that come with no hint.
+const watchPoll = time.Second
 
 // Watch calls changed with the status of each named breaker, or of all if none is named, and again whenever that
 // changes. Changes in quick succession may show as one. A record that is missing or has expired shows once, with
@@ -58,7 +54,7 @@ func (a *Admin) Watch(ctx context.Context, changed func(Status), names ...string
 
 // listen drops the hints that it has no room for, and ignores their faults: the next poll makes up for both.
 func (a *Admin) listen(ctx context.Context, names []string, hints chan<- string) {
-	for again := true; again; again = pause(ctx, patience) {
+	for again := true; again; again = pause(ctx, storeTimeout) {
 		_ = a.store.Watch(ctx, func(name string) {
 			if checkName(name) == nil && (len(names) == 0 || slices.Contains(names, name)) {
 				select {
@@ -79,13 +75,13 @@ type watcher struct {
 
 // refresh shows what has changed among names, or among all that are watched.
 func (w *watcher) refresh(ctx context.Context, names []string) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, watchPatience)
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	if len(names) == 0 {
 		names = slices.Clone(w.names)
 	}
 	if len(names) == 0 {
-		if names, err = w.admin.names(ctx); err != nil {
+		if names, err = list(ctx, w.admin.store); err != nil {
 			return err
 		}
 		names = slices.AppendSeq(names, maps.Keys(w.shown))

@@ -25,6 +25,8 @@ const (
 	open     = circuitbreaker.StateOpen
 	halfOpen = circuitbreaker.StateHalfOpen
 	ms       = time.Millisecond
+	// spread is the most by which a process outwaits a period that it did not choose.
+	spread = 500 * ms
 )
 
 type settings = circuitbreaker.Settings
@@ -59,13 +61,17 @@ type wire struct {
 	fleet.Store
 	w    *world
 	cut  atomic.Bool
-	slow atomic.Bool // each operation takes 10 ms
+	slow atomic.Bool // each request takes 10 ms, and so does the reply to a Load
 }
 
-func (c *wire) cross(ctx context.Context) error {
+func (c *wire) travel() {
 	if c.slow.Load() {
 		time.Sleep(10 * ms)
 	}
+}
+
+func (c *wire) cross(ctx context.Context) error {
+	c.travel()
 	if c.w.frozen.Load() {
 		<-ctx.Done()
 		return ctx.Err()
@@ -84,6 +90,7 @@ func (c *wire) Load(ctx context.Context, names []string) ([]fleet.Entry, time.Ti
 	if err := c.cross(ctx); err != nil {
 		return nil, time.Time{}, err
 	}
+	defer c.travel()
 	return c.Store.Load(ctx, names)
 }
 
@@ -134,7 +141,11 @@ func (w *world) connect(o fleet.Options) *process {
 
 func (w *world) start(s settings) *process {
 	w.Helper()
-	p := w.connect(fleet.Options{})
+	return w.share(w.connect(fleet.Options{}), s)
+}
+
+func (w *world) share(p *process, s settings) *process {
+	w.Helper()
 	s.Name = name
 	p.CircuitBreaker = circuitbreaker.MustNew(s)
 	w.must(p.fleet.Share(w.Context(), p.CircuitBreaker))
@@ -244,7 +255,7 @@ func (w *world) expectLeft(want time.Duration, all ...*process) {
 	w.Helper()
 	synctest.Wait()
 	for i, p := range all {
-		if got := time.Until(p.Snapshot().RetryAt); (got - want).Abs() > ms {
+		if got := time.Until(p.Snapshot().RetryAt); got < want-ms || got > want+spread+ms {
 			w.Fatalf("process %d is open for %v more, want %v; the record is %s", i, got, want, w.raw())
 		}
 	}

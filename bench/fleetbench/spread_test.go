@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,40 +45,39 @@ func spread(b *testing.B, connect connector, n, trips int) {
 	report(b, map[string]float64{"p50-ms": at(50), "p99-ms": at(99), "max-ms": at(100)})
 }
 
-// outage has every member call each 10 ms through some open periods, and returns the probes in each. A probe
-// takes 20 ms to fail. begun runs once all are open.
+// outage has every member call each 10 ms for some open periods, and returns the probes in each. A probe takes 20 ms to
+// fail. begun runs once all are open.
 func outage(b *testing.B, connect connector, n, periods int, begun func()) float64 {
-	members := join(b, connect, n, circuitbreaker.Settings{ConsecutiveFailures: 1, OpenTimeout: 500 * time.Millisecond})
-	// An idle member opens again exactly once for each failed probe that the fleet hears of.
-	opened := make(chan struct{}, 10*periods)
-	witness := members[0]
-	witness.OnEnter(circuitbreaker.StateOpen, func(circuitbreaker.Transition) { opened <- struct{}{} })
-	_ = witness.Run(b.Context(), fail)
-	<-opened
-	time.Sleep(250 * time.Millisecond)
+	const period = 500 * time.Millisecond
+	members := join(b, connect, n, circuitbreaker.Settings{ConsecutiveFailures: 1, OpenTimeout: period})
+	_ = members[0].Run(b.Context(), fail)
+	time.Sleep(period / 2)
 	begun()
 
-	var ran atomic.Int64
+	probed := make(chan time.Time, n)
 	var wg sync.WaitGroup
 	ctx, stop := context.WithCancel(b.Context())
+	defer wg.Wait()
+	defer stop()
 	for _, cb := range members[1:] {
 		wg.Go(func() {
 			for time.Sleep(rand.N(10 * time.Millisecond)); ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 				_ = cb.Run(b.Context(), func(context.Context) error {
-					ran.Add(1)
+					probed <- time.Now()
 					time.Sleep(20 * time.Millisecond)
 					return errUpstream
 				})
 			}
 		})
 	}
-	for range periods {
-		<-opened
+	// A period has begun when a probe comes that long after the first of the one before.
+	probes, first := 0, <-probed
+	for left := periods; left > 0; probes++ {
+		if at := <-probed; at.Sub(first) >= period {
+			first, left = at, left-1
+		}
 	}
-	time.Sleep(250 * time.Millisecond)
-	stop()
-	wg.Wait()
-	return float64(ran.Load()) / float64(periods)
+	return float64(probes) / float64(periods)
 }
 
 // BenchmarkProbes counts the probes of 100 busy members in each of ten open periods.

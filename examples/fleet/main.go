@@ -80,7 +80,7 @@ func tell(ctx context.Context, c *crew, up *upstream) error {
 		return err
 	}
 
-	fmt.Println("\nThe upstream fails. The first process to trip opens the breaker for all.")
+	fmt.Println("\nThe upstream fails. One process trips, and each other follows after a failure of its own.")
 	up.down.Store(true)
 	if err := c.await(ctx, circuitbreaker.StateOpen); err != nil {
 		return err
@@ -91,7 +91,7 @@ func tell(ctx context.Context, c *crew, up *upstream) error {
 		return err
 	}
 
-	fmt.Println("\nThe upstream is back. When the open period ends one process probes, and closes the breaker for all.")
+	fmt.Println("\nThe upstream is back. When the open period ends one process probes, and tells the others.")
 	up.down.Store(false)
 	if err := c.await(ctx, circuitbreaker.StateClosed); err != nil {
 		return err

@@ -10,16 +10,49 @@ var (
 	GroupOf   func(group any) Group
 )
 
-// A Position is where a breaker stands after a change.
+// A Breaker is the fleet's handle on one breaker. Subscribers hear of its moves on another goroutine. A method that
+// takes a generation does nothing, and reports false, if that has ended.
+type Breaker interface {
+	// Attach reports false if the breaker has an observer already.
+	Attach(Observer) bool
+	Detach()
+	Read() Status
+	Move(generation uint64, to Target) bool
+	// JudgeStreak has the breaker's own rules judge a number of failures in a row, as if all had been its own. It
+	// reports whether that opened the breaker.
+	JudgeStreak(generation, failures uint64) bool
+}
+
+// An Observer watches one breaker. Its methods run on callers' goroutines, and must neither block nor call the breaker.
+type Observer interface {
+	// Changed runs under the breaker's lock: on Attach, after each transition, and after a command that needed none.
+	// Since is then the time of the change.
+	Changed(Status, Cause)
+	// Failed runs after each failure that a closed breaker has counted towards its rules.
+	Failed()
+	// Probing runs when a half-open breaker admits a call.
+	Probing()
+}
+
+// A Position is what the breakers of a fleet have in common. The zero value is closed.
 type Position struct {
+	Down   bool // open or half-open
+	Forced bool
+}
+
+// A Status is a breaker at one moment.
+type Status struct {
+	Position
 	Generation uint64
-	Down       bool // open or half-open
-	Forced     bool
-	At         time.Time // of the change
+	Since      time.Time // the start of the generation
 	RetryAt    time.Time // zero unless an open period is running
+	Streak     uint64    // failures in a row in the generation
 	Outage     Outage
 
-	Successes, Rejected uint64 // of all earlier generations
+	Successes, Failures, Rejected, InFlight uint64 // over all generations
+
+	DryRun     bool
+	ProbeLease time.Duration // zero unless it is half-open
 }
 
 // An Outage is what the length of the next open period depends on.
@@ -29,75 +62,26 @@ type Outage struct {
 	Refused uint64
 }
 
-// A Cause says who made a change.
+// A Cause says what made a change.
 type Cause int
 
 // The causes.
 const (
-	Passive Cause = iota // the fleet itself, or the end of an open period
-	Results              // a trip rule or a probe
-	Manual               // Trip, a force or Reset
+	Passive     Cause = iota // the fleet itself, or the end of an open period
+	Results                  // a trip rule or a probe
+	HealthCheck              // TripWithCause
+	Command                  // Trip, a force or Reset
 )
 
-// Counts are a breaker's results so far.
-type Counts struct {
-	Successes, Rejected uint64 // over all generations
-
-	Generation                 uint64
-	Failures, Streak, InFlight uint64 // of that generation
-}
-
-// Terms are the settings that the fleet reads.
-type Terms struct {
-	DryRun     bool
-	ProbeLease time.Duration
-}
-
-// An Observer watches one breaker. Its methods run on callers' goroutines and must not block.
-type Observer interface {
-	// Changed runs under the breaker's lock: on Attach, after each transition, and after Trip on an open breaker.
-	// Of the breaker's methods it may call only Terms.
-	Changed(Position, Cause)
-	// Failed runs after each failure that a closed breaker has counted towards its rules.
-	Failed()
-	// MayProbe is asked by a half-open breaker for each call. False refuses the call.
-	MayProbe() bool
-}
-
-// A Breaker is the fleet's handle on one breaker. No method runs users' code: subscribers hear of a move on another
-// goroutine. A method that takes a generation does nothing, and reports false, if that has ended.
-type Breaker interface {
-	// Attach reports false if the breaker has an observer already.
-	Attach(Observer) bool
-	Detach()
-	Terms() Terms
-	Counts() Counts
-
-	// Open starts an open period that ends at until, which may have passed.
-	Open(generation uint64, until time.Time) bool
-	// Lengthen puts off the end of a running open period.
-	Lengthen(generation uint64, until time.Time) bool
-	// Recover closes the breaker as a probe's success does, with RampUp.
-	Recover(generation uint64) bool
-	Reset(generation uint64) bool
-	ForceOpen(generation uint64) bool
-	ForceClosed(generation uint64) bool
-
-	// JoinOutage makes the next open period one of o. If the breaker is closed, that holds for a trip before over.
-	JoinOutage(o Outage, over time.Time)
-	// SetStreak replaces the count of failures in a row, unless there has been a result since seen.
-	SetStreak(seen Counts, streak uint64)
-	// JudgeStreak trips the breaker, by its own Results, if its settings allow no streak so long.
-	JudgeStreak(generation, streak uint64)
-	// Conclude ends a half-open generation by the Results that it has so far, if any. A tie opens the breaker.
-	Conclude(generation uint64)
-}
-
-// A GroupObserver watches a group's members come and go. Its methods run under the group's lock.
-type GroupObserver interface {
-	// Added runs before any caller sees the member.
-	Added(name string, member Breaker)
-	Evicted(name string, member Breaker)
+// A Target is where to move a breaker.
+type Target struct {
+	Position
+	// Until ends the open period. If it has passed, the breaker becomes half-open.
+	Until time.Time
+	// Outage, unless it is zero, is the one that the open period belongs to.
+	Outage Outage
+	// Recovered closes the breaker as a probe's success does, and not as Reset does.
+	Recovered bool
 }
 
 // A Group is the fleet's handle on one group.
@@ -105,10 +89,11 @@ type Group interface {
 	// Attach calls Added for the present members. It reports false if the group has an observer already.
 	Attach(GroupObserver) bool
 	Detach()
+}
 
-	// Prefix is what comes before the key in a member's name.
-	Prefix() string
-	// Room is how many members can be added without evicting one.
-	Room() int
-	Add(key string)
+// A GroupObserver watches a group's members come and go. Its methods run under the group's lock.
+type GroupObserver interface {
+	// Added may move the member only if it is fresh, which means that no caller has seen it yet.
+	Added(name string, member Breaker, fresh bool)
+	Evicted(name string, member Breaker)
 }

@@ -97,14 +97,15 @@ func (s scene) expire() {
 
 // agree has first trip, and second start later.
 func (s scene) agree(first *child, second func() *child) {
-	const later = 300 * time.Millisecond
+	const later, spread = time.Second, 500 * time.Millisecond
 	start := time.Now()
 	first.ask("trip")
 	first.kill()
 	time.Sleep(later)
 	before, b := s.status(), second()
-	// A period is off by as long as the store's replies took, so the bounds are tight only in a run that was quick.
-	if left, took := b.left(), time.Since(start); left < period-took || left > period-later/2 && took < 2*later || left > period+took {
+	// A period is longer by its spread and by the time that the store's replies took, so the bounds are tight only in
+	// a run that was quick.
+	if left, took := b.left(), time.Since(start); left < period-took || left > period+spread-later*3/4 && took < later*5/4 || left > period+took {
 		s.Errorf("%v after a trip for %v, a new process has %v left", took, period, left)
 	}
 	if b.does("succeed") {
@@ -161,7 +162,7 @@ func proberDies(s scene) {
 func idleAndBusy(s scene) {
 	s.expire()
 	idle := s.start()
-	idle.left() // it has started, and so has the turn
+	idle.left() // it has started
 	busy := s.start()
 	Eventually(s, "the busy process to probe", func() bool { return busy.does("succeed") })
 	Eventually(s, "the idle process to close", func() bool { return s.status().State.String() == "closed" && idle.does("succeed") })

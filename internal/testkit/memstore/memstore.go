@@ -21,8 +21,9 @@ type Store struct {
 }
 
 type item struct {
-	data    []byte
-	expires time.Time // zero for never
+	data     []byte
+	expires  time.Time // zero for never
+	unlisted bool
 }
 
 func (s *Store) live(name string) []byte {
@@ -73,7 +74,7 @@ func (s *Store) List(ctx context.Context) (names []string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for name := range s.items {
-		if len(s.live(name)) > 0 {
+		if len(s.live(name)) > 0 && !s.items[name].unlisted {
 			names = append(names, name)
 		}
 	}
@@ -114,6 +115,16 @@ func (s *Store) Flush() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	clear(s.items)
+}
+
+// LoseList leaves every record out of List until it is next written, as when Redis evicts its index.
+func (s *Store) LoseList() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, it := range s.items {
+		it.unlisted = true
+		s.items[name] = it
+	}
 }
 
 // Skew sets how far the store's clock is ahead of the process's.

@@ -1,0 +1,206 @@
+package fleet_test
+
+import (
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/fleet"
+)
+
+func TestCommandsBindAProcessWhoseCallsSucceed(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(settings{})
+		w.traffic(p, 10*ms, healthy)
+		time.Sleep(2 * time.Second)
+		w.start(settings{}).Trip(time.Minute)
+		time.Sleep(30 * time.Second)
+		w.expectLeft(30*time.Second, p)
+		time.Sleep(31 * time.Second)
+		w.expect(closed, p)
+	})
+}
+
+func TestResetThatOneProcessMissesOutlastsAFlush(t *testing.T) {
+	for _, first := range []int{0, 1} {
+		simulate(t, func(w *world) {
+			all := w.startMany(2, slowly)
+			all[0].Trip(8 * time.Hour)
+			time.Sleep(time.Second)
+			all[0].wire.cut.Store(true)
+			w.did(w.admin.Reset(w.Context(), name))
+			time.Sleep(time.Hour)
+			all[1].wire.cut.Store(true)
+			w.store.Flush()
+			for _, p := range []*process{all[first], all[1-first]} {
+				p.wire.cut.Store(false)
+				time.Sleep(2 * time.Second)
+				w.expect(closed, all[1])
+			}
+			w.expect(closed, all[0], w.start(slowly))
+		})
+	}
+}
+
+func TestTripsThatCrossKeepTheLongerPeriod(t *testing.T) {
+	for _, periods := range [][2]time.Duration{{time.Hour, time.Minute}, {time.Minute, time.Hour}} {
+		simulate(t, func(w *world) {
+			a, b := w.start(slowly), w.start(slowly)
+			a.wire.cut.Store(true)
+			a.Trip(periods[0])
+			time.Sleep(ms)
+			b.Trip(periods[1])
+			synctest.Wait()
+			a.wire.cut.Store(false)
+			time.Sleep(10 * time.Minute)
+			w.expect(open, a, b, w.start(slowly))
+		})
+	}
+}
+
+func TestShorterTripIsStillTheLatestCommand(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(slowly)
+		w.did(w.admin.WithNote("maintenance").Trip(w.Context(), name, time.Hour))
+		time.Sleep(time.Second)
+		p.wire.cut.Store(true)
+		p.Reset()
+		time.Sleep(time.Second)
+		if got := w.did(w.admin.Trip(w.Context(), name, time.Minute)); got.Note != "maintenance" {
+			w.Errorf("the longer trip lost its note: %+v", got)
+		}
+		p.wire.cut.Store(false)
+		time.Sleep(time.Second)
+		w.expect(open, p)
+	})
+}
+
+func TestAdminsTripDoesNotShortenAnOpenPeriod(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.once(slowly, errUpstream)
+		if got := w.did(w.admin.Trip(w.Context(), name, time.Second)); got.Left != slowly.OpenTimeout || !got.Manual {
+			w.Errorf("got %+v", got)
+		}
+	})
+}
+
+func TestCommandBeatsOneThatWasStoredJustBefore(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(slowly)
+		p.wire.slow.Store(true)
+		time.Sleep(time.Second)
+		p.wire.cut.Store(true)
+		w.did(w.admin.ForceOpen(w.Context(), name))
+		p.wire.cut.Store(false)
+		time.Sleep(ms)
+		p.Reset()
+		time.Sleep(time.Second)
+		w.expect(closed, p)
+	})
+}
+
+func TestForceOnADryRunHoldsUntilALaterCommand(t *testing.T) {
+	simulate(t, func(w *world) {
+		dry, peer := w.start(settings{DryRun: true}), w.start(slowly)
+		dry.ForceOpen()
+		time.Sleep(time.Second)
+		peer.fail(1)
+		time.Sleep(time.Minute)
+		peer.call(nil)
+		w.expectForced(open, dry)
+		w.expect(closed, peer)
+		peer.Reset()
+		w.expect(closed, dry)
+	})
+}
+
+func TestOldResetDoesNotUndoATripFromBeforeShare(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.start(slowly).Reset()
+		time.Sleep(time.Minute)
+		w.down.Store(true)
+		p := w.start(slowly)
+		p.fail(1)
+		time.Sleep(time.Second)
+		w.down.Store(false)
+		time.Sleep(time.Second)
+		w.expectLeft(28*time.Second, p, w.start(slowly))
+	})
+}
+
+func TestLateResetReachesAProcessThatHasMovedSince(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(settings{ConsecutiveFailures: 1, OpenTimeout: time.Second})
+		p.fail(1)
+		synctest.Wait()
+		p.wire.cut.Store(true)
+		w.did(w.admin.Reset(w.Context(), name))
+		time.Sleep(2 * time.Second)
+		p.wire.cut.Store(false)
+		time.Sleep(time.Second)
+		w.expect(closed, p)
+	})
+}
+
+func TestStoresClockGoingBack(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.once(slowly, errUpstream)
+		time.Sleep(time.Second)
+		w.store.Skew(-time.Hour)
+		refused := 0
+		for range 10 {
+			if !w.once(slowly, nil) {
+				refused++
+			}
+			time.Sleep(time.Minute)
+		}
+		if refused != 1 {
+			w.Errorf("%d runs were refused", refused)
+		}
+
+		w.store.Skew(-2 * time.Hour) // now the recovery is in the future
+		w.once(slowly, errUpstream)
+		if w.once(slowly, nil) {
+			w.Errorf("a new trip is not shared: %s", w.raw())
+		}
+	})
+}
+
+func TestLostListIsPutBack(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.start(slowly)
+		_, g := w.startGroup(0, "healthy")
+		for i := range 100 {
+			g.Get(strconv.Itoa(i)).ForceOpen()
+		}
+		w.forceOpen("hosts/unused")
+		synctest.Wait()
+		w.store.LoseList()
+		if time.Sleep(12 * time.Second); w.listed() != 103 {
+			w.Errorf("%d names are listed", w.listed())
+		}
+		before := w.swaps.Load()
+		if time.Sleep(time.Minute); w.swaps.Load() != before {
+			w.Errorf("%d more writes", w.swaps.Load()-before)
+		}
+	})
+}
+
+func TestUnwrittenCommandDoesNotWaitForItsPoll(t *testing.T) {
+	simulate(t, func(w *world) {
+		_, g := w.startGroup(0)
+		for i := range 10 * fleet.MaxLoad {
+			g.Get(strconv.Itoa(i))
+		}
+		time.Sleep(time.Second)
+		w.readOnly.Store(true)
+		g.Get("999").ForceOpen()
+		synctest.Wait()
+		w.readOnly.Store(false)
+		time.Sleep(time.Second + ms)
+		if got := w.did(w.admin.Get(w.Context(), "hosts/999")); !got.Forced {
+			w.Errorf("got %+v", got)
+		}
+	})
+}
