@@ -129,20 +129,24 @@ func lockStripe(ctx context.Context, root *os.Root, stripe string) (*flock.Flock
 	return lock, err
 }
 
-// List implements [fleet.Store]. If some records cannot be read, it returns the others' names with the error.
+// List implements [fleet.Store]. Records that never expire come last.
 func (s *Store) List(ctx context.Context) ([]string, error) {
 	root, err := s.open()
 	if err != nil {
 		return nil, wrap(err)
 	}
 	defer root.Close()
-	var names []string
+	var expiring, lasting []string
 	err = eachFile(ctx, root, "", func(_ string, f file) {
-		if len(f.live()) > 0 {
-			names = append(names, f.name)
+		switch {
+		case len(f.live()) == 0:
+		case f.expires.IsZero():
+			lasting = append(lasting, f.name)
+		default:
+			expiring = append(expiring, f.name)
 		}
 	})
-	return names, wrap(err)
+	return append(expiring, lasting...), wrap(err)
 }
 
 // fileOf hashes, so that any name is safe on any file system, whether or not that tells capitals apart.

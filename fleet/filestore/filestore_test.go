@@ -201,6 +201,17 @@ func TestListReportsWhatItCannotRead(t *testing.T) {
 	}
 }
 
+func TestListEndsWithWhatNeverExpires(t *testing.T) {
+	s := newStore(t, t.TempDir())
+	put(t, s, "forced", fleet.Write{New: []byte("1")})
+	for i := range 20 {
+		put(t, s, fmt.Sprint(i), fleet.Write{New: []byte("1"), TTL: time.Hour})
+	}
+	if names, err := s.List(t.Context()); err != nil || slices.Index(names, "forced") != 20 {
+		t.Errorf("List = %q, %v", names, err)
+	}
+}
+
 func TestADecisionReachesTheDisk(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("skipped, as Windows cannot sync a folder")
