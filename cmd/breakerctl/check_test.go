@@ -93,6 +93,18 @@ func TestCheckOnAnInterval(t *testing.T) {
 	})
 }
 
+func TestCheckBindsAProcessWhoseCallsSucceed(t *testing.T) {
+	t.Parallel()
+	s, up := folderSite(t), newUpstream(t)
+	cb := s.share("api")
+	up.status.Store(http.StatusServiceUnavailable)
+	awaitRecovery(t, cb) // which makes a call that succeeds, as awaitRefusal does all along
+	d := s.start("check", "api", "--url", up.URL, "--hold=1h", "--note=from the balancer", patient)
+	awaitRefusal(t, cb)
+	d.await("api is open")
+	s.expect(0, "from the balancer", "show", "api")
+}
+
 func TestCheckOutlastsTheStore(t *testing.T) {
 	t.Parallel()
 	server, up := redistest.Start(t), newUpstream(t)

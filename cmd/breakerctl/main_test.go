@@ -107,7 +107,7 @@ func onEveryStore(t *testing.T, test func(*testing.T, site)) {
 func (s site) share(name string) *circuitbreaker.CircuitBreaker {
 	s.t.Helper()
 	cb := circuitbreaker.MustNew(circuitbreaker.Settings{Name: name})
-	f := fleet.New(s.store, fleet.Options{OnError: func(error) {}})
+	f := fleet.New(s.store, fleet.Options{PollInterval: 100 * time.Millisecond, OnError: func(error) {}})
 	s.t.Cleanup(func() { f.Close() })
 	must(s.t, f.Share(s.t.Context(), cb))
 	eventually(s.t, "the breaker is stored", func() bool { return f.Sync(s.t.Context()) == nil })

@@ -7,8 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/fleettest"
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
@@ -70,5 +72,42 @@ func TestEveryWritePutsItsNameBack(t *testing.T) {
 		if put(t, store, name, fleet.Write{Old: []byte(old), New: []byte(next)}); !listed(t, store, name) {
 			t.Errorf("after a write from %q to %q the name is not listed", old, next)
 		}
+	}
+}
+
+func TestRunningProcessesPutBackWhatIsEvicted(t *testing.T) {
+	t.Parallel()
+	for kind, evict := range map[string]func(*redistest.Server){
+		"Index": func(s *redistest.Server) { s.Do("DEL", index) },
+		"Everything": func(s *redistest.Server) {
+			s.Do("CONFIG", "SET", "maxmemory", "1")
+			fleettest.Eventually(t, "the eviction", func() bool { return s.Do("DBSIZE") == "0" })
+			s.Do("CONFIG", "SET", "maxmemory", "0")
+		},
+	} {
+		s := redistest.Start(t, "--maxmemory-policy", "allkeys-lru")
+		store := redisstore.New(dial(t, s.Addr), redisstore.Options{})
+		share := func() *circuitbreaker.Group {
+			f := fleet.New(store, fleet.Options{PollInterval: 20 * time.Millisecond, OnError: func(error) {}})
+			t.Cleanup(func() { f.Close() })
+			hosts, err := circuitbreaker.NewGroup(circuitbreaker.Settings{Name: "hosts"}, 10)
+			if err == nil {
+				err = f.ShareGroup(t.Context(), hosts)
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			return hosts
+		}
+		share().Get("eu").ForceOpen()
+		isListed := func() bool {
+			statuses, _ := fleet.NewAdmin(store).List(t.Context())
+			return len(statuses) == 1 && statuses[0].Forced
+		}
+		fleettest.Eventually(t, "the force", isListed)
+		evict(s)
+		fleettest.Eventually(t, "the force to be listed again after losing "+kind, isListed)
+		// On a busy machine the store may take longer than ShareGroup waits, so it is tried with further processes.
+		fleettest.Eventually(t, "a new process that refuses its first call", func() bool { return share().Get("eu").Snapshot().Forced })
 	}
 }
