@@ -2,7 +2,9 @@ package soak
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"math/rand/v2"
@@ -29,6 +31,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
 	"github.com/circuitbreaker/circuitbreaker/guard"
+	"github.com/circuitbreaker/circuitbreaker/registry"
 )
 
 var quiet = slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{Level: slog.LevelDebug}))
@@ -40,39 +43,54 @@ var variants = []circuitbreaker.Settings{
 	{Logger: quiet, ConsecutiveFailures: 2, OpenTimeout: 20 * time.Millisecond, MaxOpenTimeout: time.Second, ProbeLease: 50 * time.Millisecond},
 }
 
+// fileVariants are what a reload may say about a breaker or group. The last is wrong, and spoils its whole file.
+var fileVariants = []string{
+	`{}`, `{}`, `{}`,
+	`{"callTimeout": "200ms"}`,
+	`{"failureRate": 0.5, "minCalls": 5, "window": "2s", "maxConcurrent": 2}`,
+	`{"consecutiveFailures": 3, "openTimeout": "50ms", "rampUp": "300ms", "slowCall": "100ms"}`,
+	`{"failureRate": 50}`,
+}
+
 // A path is one way of calling the upstream, with a breaker of its own and the callers' tallies.
 type path struct {
 	cb            *circuitbreaker.CircuitBreaker
 	call          func(context.Context) error
+	severalCalls  bool // a use may be several calls, of which a commit runs even if it is counted as rejected
 	made, refused atomic.Uint64
 }
 
-func (p *path) use() {
+func (p *path) use() error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	p.made.Add(1)
-	if _, ok := errors.AsType[*circuitbreaker.RejectedError](p.call(ctx)); ok {
+	err := p.call(ctx)
+	if errors.Is(err, circuitbreaker.ErrRejected) {
 		p.refused.Add(1)
 	}
+	return err
 }
 
 // A service is one member of the fleet.
 type service struct {
-	paths       []*path
-	tenants     *circuitbreaker.Group // its keys churn
-	scrape      func()
-	storeFaults atomic.Uint64
+	breakers                    *registry.Registry
+	paths                       []*path
+	overloaded                  *path                 // it keeps the default settings, so that it can have a limit
+	tenants                     *circuitbreaker.Group // its keys churn
+	scrape                      func()
+	storeFaults, reloads, waits atomic.Uint64
 }
 
-func newService(t *testing.T, up *upstream, redisAddr string) *service {
-	s := new(service)
-	client := redis.NewClient(&redis.Options{Addr: redisAddr})
+func newService(t *testing.T, w *world) *service {
+	s := &service{breakers: registry.New(quiet)}
+	client := redis.NewClient(&redis.Options{Addr: w.store.Addr})
 	f := fleet.New(redisstore.New(client, redisstore.Options{}), fleet.Options{OnError: func(error) { s.storeFaults.Add(1) }})
 	t.Cleanup(func() { _ = f.Close(); _ = client.Close() })
-	group := func(name string) *circuitbreaker.Group {
-		g, err := circuitbreaker.NewGroup(circuitbreaker.Settings{Name: name, ConsecutiveFailures: 2, Logger: quiet}, 100)
+	check(t, s.breakers.Share(t.Context(), f))
+	group := func(settings circuitbreaker.Settings) *circuitbreaker.Group {
+		g, err := circuitbreaker.NewGroup(settings, 100)
 		check(t, err)
-		check(t, f.ShareGroup(t.Context(), g))
+		check(t, s.breakers.AddGroup(g))
 		g.OnTransition(func(circuitbreaker.Transition) {
 			if n := rand.IntN(20); n == 0 {
 				panic("subscriber")
@@ -82,26 +100,56 @@ func newService(t *testing.T, up *upstream, redisAddr string) *service {
 		})
 		return g
 	}
-	stable := group("stable")
-	s.tenants = group("tenants")
-	for key, call := range calls(t, up, stable) {
+	stable := group(circuitbreaker.Settings{Name: "stable"})
+	s.tenants = group(circuitbreaker.Settings{Name: "tenants", ConsecutiveFailures: 2})
+	for key, call := range calls(t, w.up, stable) {
 		s.paths = append(s.paths, &path{cb: stable.Get(key), call: call})
 	}
+	s.paths = append(s.paths, s.workerPath(t, w.up),
+		sqlPath(t, s.breakers.Breaker("sql"), w.postgres.URL), redisPath(t, s.breakers.Breaker("redis"), w.cache.Addr))
+	s.overloaded = queuePath(s.breakers.Breaker("overloaded"), &w.queue)
 
-	registry, reader := prometheus.NewRegistry(), sdk.NewManualReader()
-	registry.MustRegister(breakerprom.NewCollector(stable.All(), s.tenants.All()))
-	_, err := breakerotel.Register(sdk.NewMeterProvider(sdk.WithReader(reader)), stable.All(), s.tenants.All())
+	metrics, reader := prometheus.NewRegistry(), sdk.NewManualReader()
+	metrics.MustRegister(breakerprom.NewCollector(s.breakers.All()))
+	_, err := breakerotel.Register(sdk.NewMeterProvider(sdk.WithReader(reader)), s.breakers.All())
 	check(t, err)
-	status := breakerhttp.StatusHandler(s.tenants.All())
+	status := breakerhttp.StatusHandler(s.breakers.All())
 	s.scrape = func() {
 		w := httptest.NewRecorder()
 		status.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
-		_, err := registry.Gather()
+		_, err := metrics.Gather()
 		if err = errors.Join(err, reader.Collect(context.Background(), new(metricdata.ResourceMetrics))); err != nil || w.Code != http.StatusOK {
 			t.Errorf("scrape: %v, status %d", err, w.Code)
 		}
 	}
 	return s
+}
+
+// workerPath waits before each call. It gives up on one wait early, so that waiters also leave the line.
+func (s *service) workerPath(t *testing.T, up *upstream) *path {
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "worker", OpenTimeout: 50 * time.Millisecond, MaxOpenTimeout: time.Second})
+	check(t, s.breakers.Add(cb))
+	wait := func(ctx context.Context, d time.Duration) error {
+		ctx, cancel := context.WithTimeout(ctx, d)
+		defer cancel()
+		return cb.Wait(ctx)
+	}
+	return &path{cb: cb, call: func(ctx context.Context) error {
+		if wait(ctx, rand.N(50*time.Millisecond)) != nil {
+			if s.waits.Add(1); wait(ctx, time.Minute) != nil {
+				t.Errorf("Wait did not return for a minute: %+v", cb.Snapshot())
+			}
+		}
+		return cb.Run(ctx, up.work)
+	}}
+}
+
+func queuePath(cb *circuitbreaker.CircuitBreaker, q *queue) *path {
+	return &path{cb: cb, call: func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+		defer cancel()
+		return cb.Run(ctx, q.work)
+	}}
 }
 
 // calls returns the ways of calling, by the key of each one's breaker.
@@ -165,16 +213,33 @@ func (s *service) churn(up *upstream) {
 
 func (s *service) operate(t *testing.T) {
 	cb := s.paths[rand.IntN(len(s.paths))].cb
-	switch rand.IntN(20) {
+	switch rand.IntN(100) {
 	case 0:
 		cb.Trip(0)
 	case 1:
 		cb.ForceOpen()
 		time.Sleep(100 * time.Millisecond)
 		cb.Reset()
-	default:
+	case 2, 3:
+		s.reload(t)
+	case 4, 5, 6, 7, 8, 9:
 		if err := cb.Configure(variants[rand.IntN(len(variants))]); err != nil {
 			t.Error(err)
 		}
 	}
+}
+
+func (s *service) reload(t *testing.T) {
+	wrong := false
+	pick := func() string {
+		i := rand.IntN(len(fileVariants))
+		wrong = wrong || i == len(fileVariants)-1
+		return fileVariants[i]
+	}
+	file := fmt.Appendf(nil, `{"overrides": {"stable": %s, "tenants": %s, "worker": %s, "sql": %s, "redis": %s}}`, pick(), pick(), pick(), pick(), pick())
+	var config registry.Config
+	if err := errors.Join(json.Unmarshal(file, &config), s.breakers.Configure(config)); (err != nil) != wrong {
+		t.Errorf("reloading %s: %v", file, err)
+	}
+	s.reloads.Add(1)
 }

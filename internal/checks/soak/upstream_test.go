@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -67,6 +68,28 @@ func (u *upstream) EmptyCall(ctx context.Context, _ *testpb.Empty) (*testpb.Empt
 
 func (u *upstream) StreamingOutputCall(_ *testpb.StreamingOutputCallRequest, s testpb.TestService_StreamingOutputCallServer) error {
 	return errors.Join(s.Send(&testpb.StreamingOutputCallResponse{}), u.work(s.Context()))
+}
+
+// A queue is an upstream that serves one call at a time, in order, even after its caller has left.
+type queue struct {
+	mu   sync.Mutex
+	cost time.Duration // of each call
+	free time.Time     // when it will have served all that it has taken
+}
+
+func (q *queue) setCost(d time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.cost = d
+}
+
+func (q *queue) work(ctx context.Context) error {
+	q.mu.Lock()
+	wait := max(time.Until(q.free), 0) + q.cost
+	q.free = time.Now().Add(min(wait, 2*time.Second)) // it drops the rest
+	q.mu.Unlock()
+	pause(ctx, wait)
+	return ctx.Err()
 }
 
 func pause(ctx context.Context, d time.Duration) {
