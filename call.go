@@ -91,6 +91,7 @@ func (cb *CircuitBreaker) Allow(ctx context.Context) (*Permit, error) {
 	return cb.allow(ctx, &Permit{})
 }
 
+//go:noinline // or Allow would be too large to be inlined
 func (cb *CircuitBreaker) allow(ctx context.Context, p *Permit) (*Permit, error) {
 	if err := p.call.begin(ctx, cb); err != nil {
 		return nil, err

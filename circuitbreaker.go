@@ -256,7 +256,7 @@ func (cb *CircuitBreaker) swap(from, to state) bool {
 		cb.enter(to, ended.Number+1, ended.End)
 		entered := to.describe()
 		cb.announce(ended, entered, cb.updateOutage(ended.End, entered, before))
-		cb.waiters.Load().Restart()
+		cb.waiters.Load().Wake()
 		return true
 	})
 	if g := cb.group.Load(); swapped && g != nil {

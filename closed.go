@@ -189,6 +189,7 @@ func (bySettings) afterFailure(s *closedState, r result, recent Counts) {
 			// A Retry-After may be meant for one caller, so it is left for a probe to confirm.
 			s.openAfter(r, s.cb.newOpenBy(RuleFailures, r.err))
 		}
+		s.cb.noteLimit()
 	} else if rule := s.ruleMetBy(recent, settings); rule != "" {
 		s.openAfter(r, s.cb.newOpenBy(rule, r.err).honouringRetryAfter())
 	}

@@ -117,7 +117,7 @@ func (s *halfOpenState) vote(t ticket, r result) {
 		next := s.cb.newOpenAfterProbe(r.err) // before the vote, as it runs users' code that may never return
 		if settings.fairTrials() && !s.probes.Failed() {
 			doubt := health.Doubt{Start: start, Contested: s.cb.contested(), Personal: next.retryAfter > 0}
-			s.probes.Extend(s.cb.health.Extension(r.Call, doubt), s.terms.Await)
+			s.probes.Extend(s.cb.health.Extension(r.Call, doubt))
 		}
 		if s.probes.Against(t.probe, settings.probeFailures()) {
 			s.cb.health.OpenedBy(r.Ended, r.Call)

@@ -49,12 +49,15 @@ var overloadRows = rowsOf(
 	overload{name: "30 processes", load: 3, workers: 10, service: 50 * ms, deadline: time.Second, processes: 30},
 	overload{name: "30 processes", load: 2, workers: 20, service: 20 * ms, deadline: time.Second, processes: 30, length: time.Minute, cold: true},
 	overload{name: "loses 3 workers in 4", load: calmLoad, workers: 16, service: 40 * ms, deadline: time.Second, quirk: losesWorkers},
-	overload{name: "5 times as slow", load: calmLoad, workers: 8, service: 20 * ms, deadline: time.Second, quirk: slowSpell},
+	overload{name: "5 times as slow", load: calmLoad, workers: 8, service: 20 * ms, deadline: time.Second, quirk: slowSpell(5)},
 	overload{name: "slows as its queue grows", load: 2, workers: 4, service: 20 * ms, deadline: time.Second, quirk: thrashes},
 	overload{name: "crashes and restarts cold", load: 2, workers: 4, service: 20 * ms, deadline: time.Second, quirk: crashes},
 	overload{name: "sheds by itself", load: 4, workers: 8, service: 40 * ms, deadline: time.Second, quirk: sheds(errBusy)},
 	overload{name: "sheds by itself", load: 10, workers: 2, service: 100 * ms, deadline: time.Second, quirk: sheds(errBusy), cold: true},
 	overload{name: "sheds with Retry-After: 1", load: 1.1, workers: 10, service: 50 * ms, deadline: time.Second, quirk: sheds(retryAfter(time.Second))},
+	overload{name: "loses 3 workers in 4 and sheds", load: calmLoad, workers: 32, service: 40 * ms, deadline: time.Second, quirk: losesAndSheds},
+	overload{name: "loses 3 workers in 4 and sheds", load: 1, workers: 32, service: 40 * ms, deadline: time.Second, quirk: losesAndSheds},
+	overload{name: "20 times as slow", load: calmLoad, workers: 8, service: 15 * ms, deadline: time.Second, quirk: slowSpell(20)},
 	overload{name: "skips expired calls", load: 3, workers: 4, service: 40 * ms, deadline: time.Second, quirk: skipsExpired},
 	overload{name: "long-tailed service times", load: 3, workers: 8, service: 80 * ms, deadline: time.Second, quirk: longTailed},
 	overload{name: "a 10 s stall, then 3 retries a call", load: calmLoad, workers: 8, service: 20 * ms, deadline: time.Second, retries: 3, length: time.Minute, quirk: stalls},
@@ -122,7 +125,7 @@ func (o overload) play(w *world) figures {
 	offer(o.load, from, to)
 	offer(calmLoad, to, to+aftermath)
 
-	score := overloadScore{from: from, to: to, possible: min(o.load, share) * capacity, service: s.service, deadline: deadline}
+	score := overloadScore{from: from, to: to, possible: min(o.load, share) * capacity, service: max(s.service, s.slowService), deadline: deadline}
 	return w.run(processes, &score)
 }
 
@@ -133,15 +136,22 @@ func losesWorkers(s *server, spell timeline, _ time.Duration) float64 {
 	return float64(left) / float64(all)
 }
 
-func slowSpell(s *server, spell timeline, _ time.Duration) float64 {
-	const factor = 5
-	s.slowdown = func() float64 {
-		if spell.troubled(s.world.now) {
-			return factor
+func losesAndSheds(s *server, spell timeline, deadline time.Duration) float64 {
+	sheds(errBusy)(s, spell, deadline)
+	return losesWorkers(s, spell, deadline)
+}
+
+func slowSpell(factor float64) quirk {
+	return func(s *server, spell timeline, _ time.Duration) float64 {
+		s.slowService = times(s.service, factor)
+		s.slowdown = func() float64 {
+			if spell.troubled(s.world.now) {
+				return factor
+			}
+			return 1
 		}
-		return 1
+		return 1 / factor
 	}
-	return 1.0 / factor
 }
 
 // thrashes halves the server's speed by the time that its queue holds a deadline's worth of work.

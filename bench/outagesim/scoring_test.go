@@ -99,7 +99,7 @@ func TestScoringOfOverload(t *testing.T) {
 // A fixed limit that suits the server gets what the rows say is possible, at any scale.
 func TestWhatIsPossibleCanBeHad(t *testing.T) {
 	for name, q := range map[string]quirk{
-		"loses workers": losesWorkers, "slow spell": slowSpell, "crashes": crashes, "long-tailed": longTailed, "sheds": sheds(errBusy),
+		"loses workers": losesWorkers, "slow spell": slowSpell(5), "crashes": crashes, "long-tailed": longTailed, "sheds": sheds(errBusy),
 	} {
 		s := overload{load: 2, workers: 4, service: 80 * ms, deadline: 4 * time.Second, length: time.Minute, quirk: q}.row()
 		for _, size := range []scale{fullSize, {rates: 0.5, times: 2}} {

@@ -8,9 +8,10 @@ import (
 // A server is an upstream with a number of workers, who take calls from one queue in order. Unless it is told
 // otherwise, its queue has no limit and it works on calls whose callers have given up.
 type server struct {
-	world   *world
-	workers int
-	service time.Duration // the mean time that a worker spends on a call
+	world       *world
+	workers     int
+	service     time.Duration // the mean time that a worker spends on a call
+	slowService time.Duration // the service time during a slow spell, if there is one
 
 	exponential  bool           // service times have a long tail, and are not within half of the mean
 	skipsExpired bool           // it drops a queued call whose caller has given up

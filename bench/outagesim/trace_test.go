@@ -61,10 +61,19 @@ func TestTrace(t *testing.T) {
 		notes []note
 	)
 	s, calls := chosenFamilies(t, *tracePattern)[0].rows[0], series{step: *traceInterval}
-	w := world{seed: *traceSeed, scale: chosenScale(t), watch: calls.add}
+	w := world{seed: *traceSeed, scale: chosenScale(t)}
 	w.contender.start = func() breaker {
 		cb := circuitbreaker.MustNew(circuitbreaker.Settings{})
 		if len(w.breakers) == 0 {
+			limit := 0
+			w.watch = func(r result) {
+				calls.add(r)
+				if now := cb.Snapshot().Limit; now != limit {
+					mu.Lock()
+					defer mu.Unlock()
+					limit, notes = now, append(notes, note{r.ended, fmt.Sprint("limit ", now)})
+				}
+			}
 			cb.OnTransition(func(tr circuitbreaker.Transition) {
 				mu.Lock()
 				defer mu.Unlock()

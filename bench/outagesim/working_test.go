@@ -53,6 +53,7 @@ var workingRows = slices.Concat(
 		name: "calls take 22 s, and a tenth fail at one instant", upstream: resets(22*time.Second, 150*time.Second, 0.1), deadline: time.Minute,
 	}.at(5),
 	workload{name: "a poison request, retried at once", beside: poison(troubleStarts, atOnce), length: time.Minute}.at(10, 250),
+	workload{name: "a poison request, retried at once, among few calls", beside: poison(time.Minute, atOnce), length: 5 * time.Minute}.at(1, 3),
 	workload{name: "a poison request, retried at RetryAt", beside: poison(troubleStarts, atRetryAt), length: time.Minute}.at(10, 250),
 	workload{
 		name: "a poison request, retried at once, across a 5 s outage", beside: poison(troubleStarts, atOnce),
@@ -66,6 +67,9 @@ var workingRows = slices.Concat(
 	workload{name: "a hasty caller allows 1 of 100 ms, 3 times as often", upstream: succeeds(100 * ms), beside: hasty, length: time.Minute}.at(10, 200),
 	workload{name: "one tenant gets ten 429s with Retry-After: 60", beside: throttledTenant, length: 2 * time.Minute}.at(1, 200),
 	workload{name: "traffic grows tenfold at once", upstream: succeeds(100 * ms), beside: surge, length: 40 * time.Second}.at(10, 500),
+	workload{name: "latency leaps from 20 to 600 ms", upstream: slows(20*ms, 600*ms, 0), length: time.Minute}.at(10, 1000),
+	workload{name: "latency climbs from 20 to 600 ms over 5 s", upstream: slows(20*ms, 600*ms, 5*time.Second), length: 2 * time.Minute}.at(10, 500),
+	workload{name: "bursts of 200 calls every 5 s, and a poison request", beside: burstsAndPoison, length: 2 * time.Minute}.at(1),
 	workload{name: "1 ms hits among 10% misses of 500 ms", upstream: cache(0.1, 500*ms)}.at(10, 2000),
 	workload{name: "1 ms hits among 50% misses of 5 s", upstream: cache(0.5, 5*time.Second), deadline: 10 * time.Second}.at(2, 200),
 	workload{name: "calls take a minute", upstream: succeeds(time.Minute), deadline: 2 * time.Minute, length: 10 * time.Minute}.at(1, 50),
@@ -136,6 +140,14 @@ func partly(share float64, from time.Duration, broken upstream) upstream {
 	}
 }
 
+// slows is a healthy upstream whose latency, whatever the load, moves from one mean to another after the warm-up.
+func slows(from, to, over time.Duration) upstream {
+	return func(c *call) {
+		part := min(max(float64(c.sent-warmUp)/float64(over+1), 0), 1)
+		c.replyAfter(c.takes(from+times(to-from, part)), nil)
+	}
+}
+
 func cache(misses float64, miss time.Duration) upstream {
 	return split(misses, succeeds(miss), succeeds(ms))
 }
@@ -186,6 +198,13 @@ func throttledTenant(w *world, usual caller, _ float64, _ time.Duration) {
 	for range 10 {
 		w.at(warmUp, func() { w.send(&call{caller: &tenant}) })
 	}
+}
+
+func burstsAndPoison(w *world, usual caller, rate float64, end time.Duration) {
+	for at := time.Second; at < end; at += 5 * time.Second {
+		w.traffic(usual, 2000*rate, at, at+100*ms)
+	}
+	poison(30*time.Second, atOnce)(w, usual, rate, end)
 }
 
 func surge(w *world, usual caller, rate float64, end time.Duration) {

@@ -3,12 +3,13 @@
 //
 //   - the breaker opens when successes have stopped, or when calls get no answer at all (stretch.go, silence.go);
 //   - a trial lasts as long as it usually takes to see a success, if its first probe may be unfair (trial.go);
-//   - calls in flight are limited while they queue at the upstream (limit.go).
+//   - calls in flight are limited while they queue at the upstream (queue.go, limit.go).
 //
 // docs/defaults.md explains the rule. Times are on the breaker's clock.
 package health
 
 import (
+	"cmp"
 	"math/bits"
 	"sync"
 	"sync/atomic"
@@ -26,7 +27,7 @@ const (
 // A Monitor watches one upstream, across the generations of its breaker. The zero value knows nothing yet.
 type Monitor struct {
 	mask  atomic.Uint32
-	limit atomic.Int32 // limiter.limit, rounded up, for reading without mu
+	limit atomic.Int32 // that of queue, for reading without mu
 
 	mu     sync.Mutex
 	role   Role
@@ -34,9 +35,9 @@ type Monitor struct {
 	seen   tally.Progress
 	seenAt time.Duration // 0 until the generation's first call
 
-	usual   usual
-	recent  span // like usual, but it includes trouble
-	limiter limiter
+	usual  usual
+	recent recent
+	queue  queue
 	*trouble
 }
 
@@ -69,7 +70,7 @@ func (m *Monitor) SetRole(r Role) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.role = r; r != TripAndLimit {
-		m.limiter.limit = 0
+		m.queue.limit = nil
 	}
 	m.publish()
 }
@@ -99,7 +100,7 @@ func (m *Monitor) Start(now time.Duration, t *tally.Tally) {
 	if m.trouble != nil {
 		m.silence, m.history.closedAt = silence{}, now
 	}
-	m.limiter.resume(now)
+	m.queue.restart(now)
 	m.publish()
 }
 
@@ -117,7 +118,7 @@ func (m *Monitor) Stop(now time.Duration) {
 func (m *Monitor) Forget() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.trouble, m.limiter.limit = nil, 0
+	m.trouble, m.queue.limit = nil, nil
 	m.publish()
 }
 
@@ -133,20 +134,9 @@ func (m *Monitor) Succeeded(c Call) {
 	m.catchUp(c.Ended)
 	m.usual.addLatency(c.took())
 	if m.role == TripAndLimit && m.tally != nil {
-		m.limiter.observe(c, m.seen.Waiting)
+		m.queue.succeeded(c, m.seen.Waiting)
 	}
 	m.publish()
-}
-
-// FailureRate returns the share of failures among the results of about the last ten seconds.
-func (m *Monitor) FailureRate(now time.Duration) float64 {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.catchUp(now)
-	if results := m.recent.successes + m.recent.failures; results > 0.01 {
-		return m.recent.failures / results
-	}
-	return 0
 }
 
 // catchUp reads the results since it last ran. They become part of what is usual, unless a bad stretch is under way.
@@ -155,13 +145,10 @@ func (m *Monitor) catchUp(now time.Duration) {
 		return
 	}
 	p := m.tally.Progress()
-	news := span{successes: float64(p.Successes - m.seen.Successes), failures: float64(p.Failures - m.seen.Failures)}
-	if m.seenAt != 0 {
-		news.seconds = max(now-m.seenAt, 0).Seconds()
-	}
+	at, news := m.unseen(now, p)
+	m.recent.add(at, news)
 	answers := p.Answers - m.seen.Answers
 	m.seen, m.seenAt = p, max(now, m.seenAt)
-	m.recent = m.recent.followedBy(news, memory)
 
 	if m.trouble == nil || !m.stretch.active {
 		m.usual.add(news)
@@ -171,9 +158,20 @@ func (m *Monitor) catchUp(now time.Duration) {
 	}
 }
 
+// unseen returns what p has that the monitor has not seen, and about when that happened: calls that are not timed come
+// soon after one that is.
+func (m *Monitor) unseen(now time.Duration, p tally.Progress) (at time.Duration, news span) {
+	last := cmp.Or(m.seenAt, now)
+	return min(now, last+halfWindow), span{
+		seconds:   max(now-last, 0).Seconds(),
+		successes: float64(p.Successes - m.seen.Successes),
+		failures:  float64(p.Failures - m.seen.Failures),
+	}
+}
+
 // publish sets what calls read without the lock. Under a limit every call is timed.
 func (m *Monitor) publish() {
-	limit := m.limiter.whole()
+	limit := m.queue.limit.whole()
 	var mask uint32
 	if limit == 0 {
 		stride := min(m.usual.successes/max(m.usual.seconds, 1)/samplesPerSecond, maxStride)

@@ -43,9 +43,9 @@ func (m *Monitor) Admit(now time.Duration) (a Admission) {
 	if a.Ahead = m.seen.Waiting; m.role == Watch || m.tally == nil {
 		return a
 	}
-	a.Limited = m.limiter.refuses(now, a.Ahead)
+	a.Limited = m.queue.refuses(now, a.Ahead)
 	if a.Silent = m.silent(now, a.Limited); a.Silent {
-		m.tripped(now, m.limiter.deadline)
+		m.tripped(now, m.queue.deadline)
 	}
 	return a
 }

@@ -49,16 +49,19 @@ func (m *Monitor) Failed(now time.Duration, c Call, streak uint64) (open bool) {
 		return false
 	}
 	m.needTrouble()
+	defer m.publish()
 	s, u := &m.stretch, &m.usual
 	if m.catchUp(now); !s.active {
 		*s = stretch{active: true, span: span{failures: 1}}
 		u.failures = max(u.failures-1, 0) // catchUp has just taken this one for a usual failure
 	}
 	if s.brokeOff = c.BrokeOff; c.TimedOut && c.took() >= u.latency && (u.latency > 0 || c.took() >= u.longWait()) {
-		s.timeout = c.took()
+		if s.timeout = c.took(); m.role == TripAndLimit {
+			m.queue.timedOut(now, s.timeout)
+		}
 	}
 
-	if u.busy() {
+	if u.busy() || now < m.history.mixedUntil && u.successes > 0 {
 		open = m.successesHaveStopped(now)
 	} else {
 		open = streak >= Streak && (s.timeout > 0 || int(streak) >= m.seen.Waiting)
@@ -77,6 +80,9 @@ func (m *Monitor) successesHaveStopped(now time.Duration) bool {
 		hoped += float64(m.seen.Waiting) // they have not had their usual time yet
 	}
 	missed := u.rate()*s.seconds - 2*good
+	if u.failures >= Streak || now < m.history.mixedUntil {
+		missed -= u.rate() * u.excessLull() // failures between bursts may be a request that always fails
+	}
 	return s.failures >= 2*hoped+Streak &&
 		(s.seconds >= glitch.Seconds() || m.history.justRecovered(now)) &&
 		missed >= min(missedPerFailure*(s.failures+u.failures), maxMissed)

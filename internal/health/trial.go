@@ -1,6 +1,11 @@
 package health
 
-import "time"
+import (
+	"math"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/probe"
+)
 
 const (
 	// relapse is how soon after a recovery a trip belongs to the same trouble.
@@ -17,8 +22,10 @@ const (
 type history struct {
 	closedAt, openedAt time.Duration // openedAt is 0 if it has never opened
 	extendedUntil      time.Duration // of the latest trial that was extended
+	mixedUntil         time.Duration // a success has followed a failure within one trial, so a streak is no evidence
 	proof              time.Duration
 	failedProbes       int32 // since openedAt
+	bounces            int32 // trips in a row that came just after the first probe had succeeded
 
 	waitingAtFirstFailure int
 }
@@ -36,18 +43,19 @@ func (h *history) relapsed(now time.Duration) bool {
 // tripped learns from a trip. timeout is how long calls were allowed to take, if they ran out of time.
 func (m *Monitor) tripped(now, timeout time.Duration) {
 	h, u := &m.history, &m.usual
-	if h.justRecovered(now) && h.failedProbes == 0 && u.busy() {
+	if h.bounces++; !h.justRecovered(now) || h.failedProbes > 0 {
+		h.bounces = 0
+	} else if h.bounces > 1 && u.busy() {
 		u.seconds *= 2 // it answers when it is left alone and fails when it is not, so it has less to give
 	}
-	if m.role == TripAndLimit && timeout > 0 && (h.relapsed(now) || m.limiter.limit > 0) {
-		m.limiter.tighten(now, timeout, u)
+	if m.role == TripAndLimit && timeout > 0 {
+		m.queue.tripped(now, timeout, h.relapsed(now), u)
 	}
 }
 
 // Terms are how a trial is held where the settings do not say.
 type Terms struct {
 	Lease time.Duration // how long a probe holds its slot
-	Await time.Duration // how long a probe that is running may keep another's failure from deciding
 	Proof time.Duration // how long a stream must last, once it has answered, to count as a success
 }
 
@@ -56,12 +64,14 @@ func (m *Monitor) Terms() Terms {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.needTrouble()
-	t := Terms{Lease: maxLease, Proof: m.history.proof}
-	if m.usual.latency > 0 {
-		t.Lease = min(m.usual.patience(), maxLease)
+	return Terms{Lease: m.usual.lease(), Proof: m.history.proof}
+}
+
+func (u *usual) lease() time.Duration {
+	if u.latency == 0 {
+		return maxLease
 	}
-	t.Await = max(t.Lease, 2*m.usual.latency)
-	return t
+	return min(u.patience(), maxLease)
 }
 
 // OpenedBy takes the failure that opened the breaker, by any rule. If streams keep breaking off after their answers, an
@@ -84,10 +94,13 @@ func (m *Monitor) Probed(start time.Duration, c Call, succeeded bool) {
 	m.needTrouble()
 	if !succeeded {
 		m.history.failedProbes++
-		m.recent = m.recent.followedBy(span{seconds: (c.Ended - start).Seconds()}, memory).plus(span{failures: 1})
+		m.recent.add(c.Ended, span{failures: 1})
 		return
 	}
-	m.recent.successes++
+	m.recent.add(c.Ended, span{successes: 1})
+	if h := &m.history; h.extendedUntil > start {
+		h.mixedUntil = c.Ended + sparseMemory
+	}
 	if !m.usual.busy() { // with a request that always fails in the traffic, trials are the only time to learn
 		m.usual.add(span{seconds: (c.Began - start).Seconds(), successes: 1})
 	}
@@ -109,7 +122,7 @@ type Doubt struct {
 
 // Extension returns for how long after c, a trial's first failure, others should get their chance. In a real outage
 // any call is as good a probe as another, and that is 0.
-func (m *Monitor) Extension(c Call, d Doubt) time.Duration {
+func (m *Monitor) Extension(c Call, d Doubt) probe.Extension {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.needTrouble()
@@ -120,16 +133,17 @@ func (m *Monitor) Extension(c Call, d Doubt) time.Duration {
 	length, pause, since := 3*gap, 12*gap, h.extendedUntil
 	early := c.Began-d.Start <= gap/30 // so it was waiting for its chance, as a retry does
 	doubtful := d.Personal || d.Contested && (early || u.failures > u.successes)
+	witnesses := math.MaxInt
 	if u.successes == 0 {
-		// With no success to go by, try now and then, and ever more rarely.
+		// With no success to go by, try now and then, and ever more rarely. Stop once it is plain that many callers fail.
 		age := now - h.openedAt
-		length, pause, since = max(300*time.Millisecond, age/30), max(3*time.Second, age/2), max(since, h.openedAt)
-		doubtful = d.Contested && h.failedProbes > 1
+		length, pause, since = min(age/3, 3*time.Second), max(2*time.Second, age/2), max(since, h.openedAt)
+		doubtful, witnesses = d.Contested && h.failedProbes > 1, 4+int(age/time.Second)
 	}
 	if !doubtful || since != 0 && now-since < pause {
-		return 0
+		return probe.Extension{}
 	}
 	length = min(length, maxExtension)
 	h.extendedUntil = now + length
-	return length
+	return probe.Extension{Length: length, Await: max(u.lease(), 2*u.latency), Witnesses: witnesses}
 }

@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// memory is how long it takes what is usual to fade to about a third. It is sparseMemory while fewer than
-	// enoughSuccesses are remembered, so that one call a second is enough to know an upstream by.
+	// memory is how long it takes what is usual to fade to about a third. It stretches to hold enoughSuccesses,
+	// up to sparseMemory, so that one call a second is enough to know an upstream by.
 	memory          = 10 * time.Second
 	sparseMemory    = time.Minute
 	enoughSuccesses = 40
@@ -41,14 +41,16 @@ type usual struct {
 	span
 	latency time.Duration // the mean of the timed successes
 	timed   float64       // how many of them that mean rests on
+	lull    float64       // the longest recent pause in the successes, in seconds
 }
 
 func (u *usual) add(next span) {
 	fade := memory
-	if u.successes < enoughSuccesses && next.seconds < memory.Seconds() {
-		fade = sparseMemory
+	if idle := next.successes == 0 && next.seconds >= memory.Seconds(); !idle {
+		fade = min(max(enoughSuccesses*u.gap(), memory), sparseMemory)
 	}
 	u.timed *= math.Exp(-next.seconds / fade.Seconds())
+	u.lull = min(max(u.lull-next.seconds/100, next.seconds), memory.Seconds())
 	if u.span = u.followedBy(next, fade); u.successes < 0.5 {
 		u.span = span{} // it has been idle, and idle time says nothing about the next burst
 	}
@@ -66,6 +68,12 @@ func (u *usual) busy() bool {
 
 // rate returns the successes a second.
 func (u *usual) rate() float64 { return u.successes / max(u.seconds, 1e-3) }
+
+// excessLull returns for how many seconds successes may pause because calls come in bursts. For calls that arrive at
+// random it is 0.
+func (u *usual) excessLull() float64 {
+	return 2 * max(u.lull-maxMissed/u.rate(), 0)
+}
 
 // gap returns the time from one success to the next.
 func (u *usual) gap() time.Duration {

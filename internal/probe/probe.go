@@ -15,11 +15,12 @@ const (
 
 // A Probe is one trial call, with any calls that are made on its behalf. It has one vote.
 type Probe struct {
-	began  time.Time
-	voted  bool // or abstained
-	noSlot bool
-	ended  bool
-	timer  *time.Timer
+	began   time.Time
+	voted   bool // or abstained
+	witness bool // another was running when it began
+	noSlot  bool
+	ended   bool
+	timer   *time.Timer
 }
 
 // A Trial is the probes of one half-open generation. The zero value is ready to use.
@@ -27,9 +28,11 @@ type Trial struct {
 	mu                  sync.Mutex
 	undecided           []*Probe // those that may still hold a slot or be awaited
 	successes, failures int
+	running             int
 	widened             int
 	extendedUntil       time.Time
 	await               time.Duration
+	witnesses           int // yet to fail
 	over                bool
 }
 
@@ -41,7 +44,8 @@ func (t *Trial) Lease(slots int, lease time.Duration) *Probe {
 	if free, _ := t.free(now, slots, lease); !free {
 		return nil
 	}
-	p := &Probe{began: now}
+	p := &Probe{began: now, witness: t.running > 0}
+	t.running++
 	t.undecided = append(t.undecided, p)
 	return p
 }
@@ -104,6 +108,11 @@ func (t *Trial) Against(p *Probe, needed int) bool {
 		return false
 	}
 	t.failures++
+	if p.witness && now.Before(t.extendedUntil) {
+		if t.witnesses--; t.witnesses == 0 {
+			t.extendedUntil = now
+		}
+	}
 	awaited := func(q *Probe) bool { return !q.voted && q.began.Before(t.extendedUntil) && now.Sub(q.began) < t.await }
 	t.over = t.failures >= needed && !now.Before(t.extendedUntil) && !slices.ContainsFunc(t.undecided, awaited)
 	return t.over
@@ -132,11 +141,20 @@ func (t *Trial) Failed() bool {
 	return t.failures > 0
 }
 
-// Extend admits more probes for d, and keeps failures from deciding until each of those has run for await.
-func (t *Trial) Extend(d, await time.Duration) {
+// An Extension gives other callers their chance after a probe has failed. The zero value gives none.
+type Extension struct {
+	Length time.Duration // for which more probes are admitted, and failures do not decide
+	Await  time.Duration // how long each of those probes may keep a failure from deciding
+	// Witnesses ends it early, when that many probes have failed that began while another was running. They cannot
+	// have been one caller's retries.
+	Witnesses int
+}
+
+// Extend begins e.
+func (t *Trial) Extend(e Extension) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.extendedUntil, t.await = time.Now().Add(d), await
+	t.extendedUntil, t.await, t.witnesses = time.Now().Add(e.Length), e.Await, e.Witnesses
 }
 
 // Widen adds slots for the rest of the trial.
@@ -158,6 +176,7 @@ func (t *Trial) End(p *Probe) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p.ended = true
+	t.running--
 }
 
 // Running reports whether the call for which p was leased is still running.

@@ -8,20 +8,23 @@ import (
 	"time"
 )
 
-// firstGap is the time between the first two goroutines that leave after a Restart. The n-th gap is an n-th of it, so
-// a thousand leave within a second.
+// firstGap is the time between the first two goroutines that leave with no Wake between them. The n-th gap is an n-th
+// of it, so a thousand leave within a second.
 const firstGap = 100 * time.Millisecond
 
 // A Condition reports whether it holds. If not, it says in how long it may come to hold without a Wake, or 0.
 type Condition func() (holds bool, in time.Duration)
 
-// A List is a line of goroutines. Wake and Restart do nothing on a nil List.
+// A List is a line of goroutines. Wake does nothing on a nil List.
 type List struct {
 	waiting atomic.Int64
-	left    atomic.Int64  // goroutines, since the last Restart
+	wakes   atomic.Int64  // each lets one goroutine leave with no gap
 	turn    chan struct{} // held by the first in line
 	woken   chan struct{}
-	next    time.Time // when the next may leave; guarded by turn
+
+	// These are guarded by turn.
+	left int       // goroutines that have left since the condition last failed to hold
+	next time.Time // when the gap ends
 }
 
 // New returns an empty list.
@@ -32,23 +35,13 @@ func (l *List) Empty() bool { return l == nil || l.waiting.Load() == 0 }
 
 // Wake must be called after a change that may have made the condition hold.
 func (l *List) Wake() {
-	if !l.Empty() {
-		l.signal()
+	if l.Empty() {
+		return
 	}
-}
-
-func (l *List) signal() {
+	l.wakes.Add(1)
 	select {
 	case l.woken <- struct{}{}:
 	default:
-	}
-}
-
-// Restart is Wake, and makes goroutines leave slowly again.
-func (l *List) Restart() {
-	if l != nil {
-		l.left.Store(0)
-		l.Wake()
 	}
 }
 
@@ -64,12 +57,16 @@ func (l *List) Wait(ctx context.Context, condition Condition) error {
 	}
 	for ctx.Err() == nil {
 		in := time.Until(l.next)
-		if in <= 0 {
+		if wakes := l.wakes.Load(); in <= 0 || wakes > 0 {
 			var holds bool
 			if holds, in = condition(); holds {
-				l.next = time.Now().Add(firstGap / time.Duration(l.left.Add(1)))
+				l.wakes.Add(-min(wakes, 1))
+				l.left++
+				l.next = time.Now().Add(firstGap / time.Duration(l.left))
 				return nil
 			}
+			l.wakes.Add(-wakes)
+			l.left = 0
 		}
 		var due <-chan time.Time
 		if in > 0 {
