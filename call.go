@@ -113,7 +113,8 @@ func (p *Permit) Context() context.Context {
 // healthy streams outweigh a few failed connects, and streams that always break off still trip the breaker.
 func (p *Permit) Answered() {
 	c, was := &p.call, stage(p.stage().Load())
-	r, now := c.result(Success, nil, was), answered
+	r, now := result{outcome: Success}, answered
+	c.measure(&r)
 	if took := r.Ended - r.Began; was&polling == 0 && (c.tooSlow(took) || c.tooLate(took)) {
 		r.outcome, r.err, now = Failure, errSlow, answered|late
 	}
@@ -182,14 +183,14 @@ func (p *Permit) Done(err error) Outcome {
 // panicked.
 func (p *Permit) Fail(err error) {
 	if s, first := p.finish(); first {
-		p.call.settle(p.call.result(Failure, cmp.Or(err, errPanicked), s))
+		p.call.settleAs(Failure, cmp.Or(err, errPanicked), s)
 	}
 }
 
 // Cancel settles the permit as Ignored, for a call that was never made.
 func (p *Permit) Cancel() {
 	if s, first := p.finish(); first {
-		p.call.settle(p.call.result(Ignored, nil, s))
+		p.call.settleAs(Ignored, nil, s)
 	}
 }
 
@@ -222,12 +223,16 @@ func (c *call) begin(ctx context.Context, cb *CircuitBreaker) error {
 	}
 	c.cb, c.ctx, c.settings = cb, ctx, cb.settings.Load()
 	if s := cb.lastClosed.Load(); c.settings.countsOnly() && !s.ramp.Rising() {
-		if shard := s.tally.TryAdmit(cb.health.Mask()); shard != nil {
+		if shard := s.tally.Shard(); shard.TryAdmit(cb.health.Mask()) {
 			c.shortcut, c.ticket.to, c.ticket.shard = s, s, shard
 			return nil
 		}
 	}
+	return c.admit()
+}
 
+func (c *call) admit() error {
+	cb, ctx := c.cb, c.ctx
 	t, refusal := cb.state().admit(ctx, c.settings)
 	for refusal == stale {
 		t, refusal = cb.successor().admit(ctx, c.settings)
@@ -254,36 +259,43 @@ func (c *call) end(err error, at stage) Outcome {
 // failIfCrashed is deferred around a caller's function. It records a failure if that panics or ends its goroutine.
 func (c *call) failIfCrashed() {
 	if !c.returned {
-		c.settle(c.result(Failure, errPanicked, 0))
+		c.settleAs(Failure, errPanicked, 0)
 	}
 }
 
 // judgeAndSettle records a failure if Classify, or a method of err, ends the goroutine.
 func (c *call) judgeAndSettle(err error, at stage) (outcome Outcome) {
-	r := c.result(Failure, err, at)
-	defer func() { outcome = c.settle(r) }()
+	r := result{outcome: Failure, err: err, stage: at}
+	c.measure(&r)
+	defer func() { outcome = c.settle(&r) }()
 	c.judge(&r)
 	return
 }
 
-// result describes the call as it stands.
-func (c *call) result(outcome Outcome, err error, at stage) result {
+func (c *call) settleAs(outcome Outcome, err error, at stage) {
 	r := result{outcome: outcome, err: err, stage: at}
-	r.BrokeOff = at&(answered|late) == answered
-	if c.began == 0 {
-		return r
+	c.measure(&r)
+	c.settle(&r)
+}
+
+// measure fills in what the monitor wants to know.
+func (c *call) measure(r *result) {
+	if r.BrokeOff = r.stage&(answered|late) == answered; c.began != 0 {
+		c.readClock(r)
 	}
+}
+
+func (c *call) readClock(r *result) {
 	r.Began, r.Ended, r.Ahead = c.began, c.cb.now(), int(c.ticket.ahead)
 	if c.ctx != nil && c.ticket.began != 0 {
 		if deadline, ok := c.ctx.Deadline(); ok {
 			r.Allowed = deadline.Sub(c.cb.epoch) - c.began
 		}
 	}
-	return r
 }
 
 // settle frees the call's slot before it records r, because recording may run subscribers that make calls.
-func (c *call) settle(r result) (outcome Outcome) {
+func (c *call) settle(r *result) (outcome Outcome) {
 	c.ticket.slots.Free()
 	switch {
 	case c.timeout != nil && !c.timeout.Cancel():
@@ -291,7 +303,7 @@ func (c *call) settle(r result) (outcome Outcome) {
 	case c.ticket.to == nil:
 		outcome = r.outcome
 	default:
-		outcome = c.ticket.to.record(c.ticket, r)
+		outcome = c.ticket.to.record(c.ticket, *r)
 	}
 	c.cb.waiters.Load().Wake()
 	return outcome
@@ -316,7 +328,8 @@ func (c *call) startClock() {
 // Expired records the failure of a call that has reached CallTimeout. The call keeps its slot until it returns.
 func (to *callTimeout) Expired() {
 	c := &to.call
-	r := c.result(Failure, errTimedOut, stage(to.stage.Or(uint32(over))))
+	r := result{outcome: Failure, err: errTimedOut, stage: stage(to.stage.Or(uint32(over)))}
+	c.measure(&r)
 	r.TimedOut = !r.stage.parked()
 	c.ticket.to.record(c.ticket, r)
 	c.cb.waiters.Load().Wake()

@@ -96,7 +96,7 @@ func (s *closedState) progress(t ticket, r result) {
 	if r.outcome != Ignored {
 		s.tally.Answer(r.outcome == Success)
 	}
-	s.learnFrom(t, r)
+	s.learnFrom(&t, &r)
 }
 
 func (s *closedState) record(t ticket, r result) Outcome {
@@ -105,18 +105,18 @@ func (s *closedState) record(t ticket, r result) Outcome {
 	}
 	s.tally.Unpark(r.stage.parked())
 	var recent Counts
-	if !s.countResult(t, r, &recent) {
+	if !s.countResult(&t, &r, &recent) {
 		return r.outcome
 	}
 	if r.outcome == Failure {
 		s.tripRule.afterFailure(s, r, recent)
 	}
-	s.learnFrom(t, r)
+	s.learnFrom(&t, &r)
 	return r.outcome
 }
 
 // learnFrom tells the monitor how long a sampled call took to be answered well, which may begin a limit or move it.
-func (s *closedState) learnFrom(t ticket, r result) {
+func (s *closedState) learnFrom(t *ticket, r *result) {
 	if t.began != 0 && r.outcome == Success && !r.stage.parked() {
 		s.cb.health.Succeeded(r.Call)
 		s.cb.noteLimit()

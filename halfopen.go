@@ -94,7 +94,7 @@ func (s *halfOpenState) progress(t ticket, r result) {
 }
 
 func (s *halfOpenState) record(t ticket, r result) Outcome {
-	s.countResult(t, r, new(Counts))
+	s.countResult(&t, &r, new(Counts))
 	if !t.joined {
 		s.probes.End(t.probe)
 	} else if r.outcome == Ignored {

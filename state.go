@@ -161,7 +161,7 @@ func (s *baseState) countRefusal(refusal *RejectedError) *RejectedError {
 
 // countResult adds a result to this generation and reports true or, if that has ended, adds it to the totals alone.
 // After a failure, recent holds the counts that trip rules judge.
-func (s *baseState) countResult(t ticket, r result, recent *Counts) (current bool) {
+func (s *baseState) countResult(t *ticket, r *result, recent *Counts) (current bool) {
 	switch r.outcome {
 	case Success:
 		current = s.tally.Succeed(t.shard)

@@ -18,10 +18,10 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
-// A healthy breaker times about samplesPerSecond calls a second, but at least one in maxStride.
+// A healthy breaker times about samples calls in each five to ten seconds, but at least one in maxStride.
 const (
-	samplesPerSecond = 200
-	maxStride        = 512
+	samples   = 1000
+	maxStride = 512
 )
 
 // A Monitor watches one upstream, across the generations of its breaker. The zero value knows nothing yet.
@@ -174,7 +174,7 @@ func (m *Monitor) publish() {
 	limit := m.queue.limit.whole()
 	var mask uint32
 	if limit == 0 {
-		stride := min(m.usual.successes/max(m.usual.seconds, 1)/samplesPerSecond, maxStride)
+		stride := min(m.recent.results()/samples, maxStride)
 		mask = 1<<bits.Len32(uint32(stride)/2) - 1
 	}
 	if m.mask.Load() != mask || m.limit.Load() != limit { // a store would take the cache line from every reader

@@ -23,6 +23,10 @@ func (r *recent) add(at time.Duration, s span) {
 	r.failures[1] += float32(s.failures)
 }
 
+func (r *recent) results() float32 {
+	return r.successes[0] + r.successes[1] + r.failures[0] + r.failures[1]
+}
+
 // FailureRate returns the share of failures among the results of about the last ten seconds. Between the probes of an
 // open breaker, however far apart, it stays as it was.
 func (m *Monitor) FailureRate(now time.Duration) float64 {

@@ -53,12 +53,19 @@ func bump(counter *atomic.Uint64) (counted, collided bool) {
 
 func seal(counter *atomic.Uint64) uint64 { return counter.Add(sealed) - sealed }
 
-// shard returns the shard in which this processor counts.
-func (t *Tally) shard() *Shard {
+// Shard returns the shard in which this processor counts.
+func (t *Tally) Shard() *Shard {
 	if more := t.more.Load(); more != nil {
 		return ownShard(*more)
 	}
 	return &t.first
+}
+
+// TryAdmit is the common case of [Tally.Admit], small enough to be inlined. It reports false and counts nothing if the
+// call is [Tally.Due], if the tally is sealed, or if another goroutine is counting in s.
+func (s *Shard) TryAdmit(mask uint64) bool {
+	n := s.requests.Load()
+	return n&mask != 0 && n < sealed && s.requests.CompareAndSwap(n, n+1)
 }
 
 func ownShard(shards []paddedShard) *Shard {

@@ -39,17 +39,7 @@ type Tally struct {
 func (t *Tally) Admit() *Shard { return t.arrive(true) }
 
 // Due reports whether the next call is one of those that mask picks: its number in its shard has none of mask's bits.
-func (t *Tally) Due(mask uint64) bool { return mask == 0 || t.shard().requests.Load()&mask == 0 }
-
-// TryAdmit is the common case of Admit. It returns nil and counts nothing if the call is Due, if t is sealed, or if
-// another goroutine is counting in the same shard.
-func (t *Tally) TryAdmit(mask uint64) *Shard {
-	shard := t.shard()
-	if n := shard.requests.Load(); n&mask != 0 && n < sealed && shard.requests.CompareAndSwap(n, n+1) {
-		return shard
-	}
-	return nil
-}
+func (t *Tally) Due(mask uint64) bool { return mask == 0 || t.Shard().requests.Load()&mask == 0 }
 
 // Reject counts a refusal.
 func (t *Tally) Reject() bool { return t.arrive(false) != nil }

@@ -25,8 +25,8 @@ func TestEveryCallIsFinalOrLate(t *testing.T) {
 			wg.Go(func() {
 				for i := range 200 {
 					note(&rejected, tally.Reject())
-					shard := tally.TryAdmit(7)
-					if shard == nil {
+					shard := tally.Shard()
+					if !shard.TryAdmit(7) {
 						shard = tally.Admit()
 					}
 					if g == 0 && i == round {
@@ -49,7 +49,7 @@ func TestEveryCallIsFinalOrLate(t *testing.T) {
 		got := tally.Counts()
 		got.ConsecutiveSuccesses, got.ConsecutiveFailures = 0, 0
 		want := Counts{Requests: requests.Load(), Successes: successes.Load(), Failures: failures.Load(), Ignored: ignored.Load(), Rejected: rejected.Load()}
-		if got != want || tally.Admit() != nil || tally.TryAdmit(7) != nil {
+		if got != want || tally.Admit() != nil || tally.Shard().TryAdmit(7) {
 			t.Fatalf("round %d: the tally has %+v, and told its callers %+v", round, got, want)
 		}
 	}
