@@ -128,8 +128,12 @@ func (p *Permit) LongPoll() {
 	if to := p.call.timeout; to != nil {
 		to.Suspend()
 	}
-	p.advance(polling, polling, result{outcome: Ignored})
+	p.advance(polling, polling|quiet, result{outcome: Ignored})
 }
+
+// AllowSilence is [Permit.LongPoll] for a call to which SlowCall and CallTimeout should still apply. It may be called
+// at any time.
+func (p *Permit) AllowSilence() { p.advance(quiet, quiet, result{outcome: Ignored}) }
 
 // advance adds now to the call's stage and tells its state, unless the call is over or has reached step before.
 func (p *Permit) advance(step, now stage, r result) {

@@ -112,13 +112,14 @@ type stage uint32
 const (
 	answered stage = 1 << iota
 	late           // the answer came after SlowCall or CallTimeout
-	polling        // it is a long poll
+	quiet          // its silence is no sign of a hang
+	polling        // it is a long poll: quiet, and free of SlowCall and CallTimeout
 	over           // its result has been taken, by its caller or by CallTimeout
 	settled        // its permit has been settled
 )
 
 // parked reports whether the call has stopped waiting for the upstream, although it is still running.
-func (s stage) parked() bool { return s&(answered|polling) != 0 }
+func (s stage) parked() bool { return s&(answered|quiet) != 0 }
 
 // The causes of failures that have no error of their own.
 var (
@@ -138,7 +139,7 @@ func (c *call) judge(r *result) {
 	switch took := r.Ended - r.Began; {
 	case r.stage&polling == 0 && c.tooLate(took):
 		r.err, r.TimedOut = errTimedOut, true
-	case r.stage&late != 0 || !r.stage.parked() && c.tooSlow(took):
+	case r.stage&late != 0 || r.stage&(answered|polling) == 0 && c.tooSlow(took):
 		r.err, r.TimedOut = cmp.Or(r.err, errSlow), true
 	default:
 		c.classify(err, r)

@@ -43,27 +43,18 @@ func (i *Interceptor) Unary(ctx context.Context, method string, req, reply any, 
 	if isHealthCheck(method) {
 		return invoker(ctx, method, req, reply, cc, opts...)
 	}
-	cb := i.breaker(ctx, cc, method)
-	permit, err := cb.Allow(ctx)
+	permit, err := i.breaker(ctx, cc, method).Allow(ctx)
 	if err != nil {
 		return asStatus(err)
 	}
 	defer permit.Fail(nil) // counts only after a panic
 	if i.IsLongPoll != nil && i.IsLongPoll(method) {
-		allowSilence(cb, permit)
+		permit.AllowSilence()
 	}
 	c := &call{interceptor: i, conn: cc}
 	err = invoker(permit.Context(), method, req, reply, cc, c.observe(opts, c.finished)...)
 	c.settle(permit, err)
 	return err
-}
-
-// allowSilence keeps cb from taking a call's wait for a hang. A long poll is also free of SlowCall and CallTimeout,
-// so the call does not become one where the user has set either.
-func allowSilence(cb *circuitbreaker.CircuitBreaker, permit *circuitbreaker.Permit) {
-	if s := cb.Settings(); s.SlowCall == 0 && s.CallTimeout == 0 {
-		permit.LongPoll()
-	}
 }
 
 // isHealthCheck spares the calls whose purpose is to learn the truth about the server.

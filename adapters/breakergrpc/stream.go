@@ -22,12 +22,11 @@ func (i *Interceptor) Stream(ctx context.Context, desc *grpc.StreamDesc, cc *grp
 	if isHealthCheck(method) {
 		return streamer(ctx, desc, cc, method, opts...)
 	}
-	cb := i.breaker(ctx, cc, method)
-	permit, err := cb.Allow(ctx)
+	permit, err := i.breaker(ctx, cc, method).Allow(ctx)
 	if err != nil {
 		return nil, asStatus(err)
 	}
-	allowSilence(cb, permit)
+	permit.AllowSilence()
 	ctx = permit.Context()
 	s := &stream{call: call{interceptor: i, conn: cc}, permit: permit, oneReply: !desc.ServerStreams}
 

@@ -39,14 +39,6 @@ type call struct {
 	cb *circuitbreaker.CircuitBreaker
 }
 
-// allowSilence keeps the breaker from taking the call's wait for a hang. A long poll is also free of SlowCall and
-// CallTimeout, so the call does not become one where the user has set either.
-func (c call) allowSilence() {
-	if s := c.cb.Settings(); s.SlowCall == 0 && s.CallTimeout == 0 {
-		c.LongPoll()
-	}
-}
-
 // longWait is so short that even under heavy traffic few calls are within it at once.
 const longWait = 50 * time.Millisecond
 
@@ -61,7 +53,7 @@ func (w *waitTimer) start(c call) {
 	if w.timer.Load() != nil {
 		return
 	}
-	if timer := time.AfterFunc(longWait, c.allowSilence); !w.timer.CompareAndSwap(nil, timer) {
+	if timer := time.AfterFunc(longWait, c.AllowSilence); !w.timer.CompareAndSwap(nil, timer) {
 		timer.Stop()
 	}
 }

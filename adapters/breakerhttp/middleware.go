@@ -36,7 +36,7 @@ func serve(cb *circuitbreaker.CircuitBreaker, next http.Handler, w http.Response
 	}
 	rec, inner := &recorder{ResponseWriter: w, call: call{permit, cb}}, r
 	if IsLongPoll(r) {
-		rec.call.allowSilence()
+		rec.call.AllowSilence()
 	}
 	uploads := hasBody(r) && r.ContentLength != 0 // over HTTP/2 an empty body is not NoBody
 	if uploads || isChild(permit.Context(), r.Context()) {

@@ -49,7 +49,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	x := newExchange(call{permit, cb}, base, req)
 	if longPoll {
-		x.allowSilence()
+		x.AllowSilence()
 		x.mayPause.Store(true)
 	}
 	returned := false

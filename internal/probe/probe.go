@@ -89,12 +89,13 @@ func (t *Trial) For(p *Probe, needed int) bool {
 	return t.over
 }
 
-// ForAfter runs vote once d has passed, unless p has voted or the trial is over by then.
+// ForAfter runs vote once d has passed, unless p has voted or the trial is over by then. If p was released, it holds
+// its slot again.
 func (t *Trial) ForAfter(p *Probe, d time.Duration, vote func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p.timer == nil && !p.voted && !t.over {
-		p.timer = time.AfterFunc(d, vote)
+		p.timer, p.noSlot = time.AfterFunc(d, vote), false
 	}
 }
 
