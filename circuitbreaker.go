@@ -31,7 +31,7 @@ type CircuitBreaker struct {
 	name        string
 	epoch       time.Time // the zero of its clock
 	current     atomic.Pointer[state]
-	lastClosed  atomic.Pointer[closedState]   // for the fast path; it may have ended
+	shortcut    atomic.Pointer[closedState]   // the current state, if it offers calls the fast path
 	settings    atomic.Pointer[Settings]      // never written through
 	subscribers atomic.Pointer[subscribers]   // made when first needed
 	group       atomic.Pointer[Group]         // nil unless it is a member
@@ -293,6 +293,14 @@ func (cb *CircuitBreaker) contested() bool {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	return cb.totals.Rejected-cb.backoff.RefusedAtBegin > uint64(cb.backoff.Periods)
+}
+
+func (cb *CircuitBreaker) free(s slot) {
+	if s == callSlot {
+		cb.slots.Free()
+	} else if s == probeSlot {
+		cb.probeSlots.Free()
+	}
 }
 
 // countLate adds to the totals a result whose generation has ended.

@@ -41,7 +41,7 @@ func (s *closedState) execute(req request) (reply, *RejectedError) {
 	if refusal != nil {
 		return reply{}, s.countRefusal(refusal)
 	}
-	return req.run(s.countRequest(t))
+	return req.run(s, t)
 }
 
 func (s *closedState) admit(_ context.Context, settings *Settings) (ticket, *RejectedError) {
@@ -54,7 +54,6 @@ func (s *closedState) admit(_ context.Context, settings *Settings) (ticket, *Rej
 
 // throttle applies RampUp, the adaptive limit and MaxConcurrent. The monitor sees only a sample of healthy calls.
 func (s *closedState) throttle(settings *Settings) (t ticket, _ *RejectedError) {
-	t.to = s
 	if s.ramp.Rising() && !s.ramp.Admits(s.start) {
 		return ticket{}, s.refusal.get(s.cb, rampingUp)
 	}
@@ -71,7 +70,7 @@ func (s *closedState) throttle(settings *Settings) (t ticket, _ *RejectedError) 
 		t.ahead = int32(a.Ahead)
 	}
 	if settings.MaxConcurrent > 0 {
-		if t.slots = &s.cb.slots; !t.slots.Take(settings.MaxConcurrent) {
+		if t.slot = callSlot; !s.cb.slots.Take(settings.MaxConcurrent) {
 			return ticket{}, s.refusal.get(s.cb, atMaxConcurrent)
 		}
 	}
@@ -81,7 +80,7 @@ func (s *closedState) throttle(settings *Settings) (t ticket, _ *RejectedError) 
 // wouldRefuse says when to ask again unless the refusal is for MaxConcurrent, which only the end of a call can lift.
 func (s *closedState) wouldRefuse(settings *Settings) (*RejectedError, time.Duration) {
 	t, refusal := s.throttle(settings)
-	if t.slots.Free(); refusal == nil || refusal.why == atMaxConcurrent {
+	if s.cb.free(t.slot); refusal == nil || refusal.why == atMaxConcurrent {
 		return refusal, 0
 	}
 	return refusal, retryThrottled
@@ -96,29 +95,29 @@ func (s *closedState) progress(t ticket, r result) {
 	if r.outcome != Ignored {
 		s.tally.Answer(r.outcome == Success)
 	}
-	s.learnFrom(&t, &r)
+	s.learnFrom(t, r)
 }
 
 func (s *closedState) record(t ticket, r result) Outcome {
-	if r.abandoned && !r.stage.parked() && s.cb.state() == s && s.cb.health.Abandoned(r.Call) {
+	if r.abandoned && !r.stage.parked() && s.cb.state() == s && s.cb.health.Abandoned(s.observe(t, r)) {
 		r.outcome = Failure
 	}
 	s.tally.Unpark(r.stage.parked())
 	var recent Counts
-	if !s.countResult(&t, &r, &recent) {
+	if !s.countResult(t, r, &recent) {
 		return r.outcome
 	}
 	if r.outcome == Failure {
-		s.tripRule.afterFailure(s, r, recent)
+		s.tripRule.afterFailure(s, r.err, s.observe(t, r), recent)
 	}
-	s.learnFrom(&t, &r)
+	s.learnFrom(t, r)
 	return r.outcome
 }
 
 // learnFrom tells the monitor how long a sampled call took to be answered well, which may begin a limit or move it.
-func (s *closedState) learnFrom(t *ticket, r *result) {
+func (s *closedState) learnFrom(t ticket, r result) {
 	if t.began != 0 && r.outcome == Success && !r.stage.parked() {
-		s.cb.health.Succeeded(r.Call)
+		s.cb.health.Succeeded(s.observe(t, r))
 		s.cb.noteLimit()
 	}
 }
@@ -138,10 +137,11 @@ func (s *closedState) onEnter(number uint64, now time.Time) {
 	}
 	s.cb.health.SetRole(s.tripRule.role(settings))
 	s.cb.health.Start(now.Sub(s.cb.epoch), &s.tally)
-	s.cb.lastClosed.Store(s)
+	s.cb.shortcut.Store(s)
 }
 
 func (s *closedState) onLeave() {
+	s.cb.shortcut.Store(nil)
 	s.cb.health.Stop(s.cb.now())
 	s.tally.Seal()
 }
@@ -165,16 +165,16 @@ func (s *closedState) describe() description {
 type tripRule interface {
 	// role returns which decisions are the monitor's.
 	role(*Settings) health.Role
-	afterFailure(s *closedState, r result, recent Counts)
+	afterFailure(s *closedState, err error, c health.Call, recent Counts)
 	trip(s *closedState, to *openState) bool
 }
 
 // noRule is the rule of a state that is forced closed. Neither failures nor Trip open it.
 type noRule struct{}
 
-func (noRule) role(*Settings) health.Role                { return health.Watch }
-func (noRule) afterFailure(*closedState, result, Counts) {}
-func (noRule) trip(*closedState, *openState) bool        { return true }
+func (noRule) role(*Settings) health.Role                            { return health.Watch }
+func (noRule) afterFailure(*closedState, error, health.Call, Counts) {}
+func (noRule) trip(*closedState, *openState) bool                    { return true }
 
 // bySettings opens the breaker when asked to, and when a rule of its settings is met. If they have none, the monitor
 // decides.
@@ -183,21 +183,21 @@ type bySettings struct{}
 func (bySettings) role(settings *Settings) health.Role     { return settings.monitorRole() }
 func (bySettings) trip(s *closedState, to *openState) bool { return s.cb.transition(s, to) }
 
-func (bySettings) afterFailure(s *closedState, r result, recent Counts) {
+func (bySettings) afterFailure(s *closedState, err error, c health.Call, recent Counts) {
 	if settings := s.cb.settings.Load(); !settings.hasTripRule() {
-		if s.cb.health.Failed(s.cb.now(), r.Call, recent.ConsecutiveFailures) {
+		if s.cb.health.Failed(s.cb.now(), c, recent.ConsecutiveFailures) {
 			// A Retry-After may be meant for one caller, so it is left for a probe to confirm.
-			s.openAfter(r, s.cb.newOpenBy(RuleFailures, r.err))
+			s.openAfter(c, s.cb.newOpenBy(RuleFailures, err))
 		}
 		s.cb.noteLimit()
 	} else if rule := s.ruleMetBy(recent, settings); rule != "" {
-		s.openAfter(r, s.cb.newOpenBy(rule, r.err).honouringRetryAfter())
+		s.openAfter(c, s.cb.newOpenBy(rule, err).honouringRetryAfter())
 	}
 	s.cb.shareFailure()
 }
 
-func (s *closedState) openAfter(r result, to *openState) {
-	s.cb.health.OpenedBy(s.cb.now(), r.Call)
+func (s *closedState) openAfter(c health.Call, to *openState) {
+	s.cb.health.OpenedBy(s.cb.now(), c)
 	s.trip(to)
 }
 

@@ -34,13 +34,13 @@ func (s *halfOpenState) execute(req request) (reply, *RejectedError) {
 	if !ok {
 		return reply{}, s.countRefusal(s.refusal)
 	}
-	return req.run(s.countRequest(t))
+	return req.run(s, t)
 }
 
 // admit lets a call that is made under a running probe's context join that probe, which cannot succeed without it.
 func (s *halfOpenState) admit(ctx context.Context, settings *Settings) (ticket, *RejectedError) {
 	if p, ok := ctx.Value(s).(*probe.Probe); ok && s.probes.Running(p) {
-		return s.countRequest(ticket{to: s, probe: p, joined: true, began: s.cb.now()})
+		return s.countRequest(ticket{probe: p, began: s.cb.now()})
 	}
 	t, ok := s.takeProbe(settings)
 	if !ok {
@@ -62,7 +62,7 @@ func (s *halfOpenState) takeProbe(settings *Settings) (ticket, bool) {
 	}
 	s.cb.probes.Add(1)
 	s.cb.shareProbe()
-	return ticket{to: s, slots: slots, probe: p, began: s.cb.now()}, true
+	return ticket{probe: p, began: s.cb.now(), place: place{slot: probeSlot}}, true
 }
 
 func (s *halfOpenState) lease(settings *Settings) time.Duration {
@@ -94,8 +94,8 @@ func (s *halfOpenState) progress(t ticket, r result) {
 }
 
 func (s *halfOpenState) record(t ticket, r result) Outcome {
-	s.countResult(&t, &r, new(Counts))
-	if !t.joined {
+	s.countResult(t, r, new(Counts))
+	if t.slot == probeSlot {
 		s.probes.End(t.probe)
 	} else if r.outcome == Ignored {
 		return Ignored // the vote stays with the call that it joined
@@ -105,27 +105,27 @@ func (s *halfOpenState) record(t ticket, r result) Outcome {
 }
 
 func (s *halfOpenState) vote(t ticket, r result) {
-	settings, start := s.cb.settings.Load(), s.start.Sub(s.cb.epoch)
+	settings, start, c := s.cb.settings.Load(), s.start.Sub(s.cb.epoch), s.observe(t, r)
 	switch r.outcome {
 	case Success:
-		s.cb.health.Probed(start, r.Call, true)
+		s.cb.health.Probed(start, c, true)
 		if s.probes.For(t.probe, settings.probeSuccesses()) {
 			s.cb.transition(s, s.cb.newRecovered(ReasonRecovered))
 		}
 	case Failure:
-		s.cb.health.Probed(start, r.Call, false)
+		s.cb.health.Probed(start, c, false)
 		next := s.cb.newOpenAfterProbe(r.err) // before the vote, as it runs users' code that may never return
 		if settings.fairTrials() && !s.probes.Failed() {
 			doubt := health.Doubt{Start: start, Contested: s.cb.contested(), Personal: next.retryAfter > 0}
-			s.probes.Extend(s.cb.health.Extension(r.Call, doubt))
+			s.probes.Extend(s.cb.health.Extension(c, doubt))
 		}
 		if s.probes.Against(t.probe, settings.probeFailures()) {
-			s.cb.health.OpenedBy(r.Ended, r.Call)
+			s.cb.health.OpenedBy(c.Ended, c)
 			s.cb.transition(s, next)
 		}
 	case Ignored:
 		// A probe that is cut short while calls are refused may have needed them, as one of an errgroup does.
-		if settings.fairTrials() && s.getCounts().Rejected > 0 && s.cb.health.Hasty(r.Call) {
+		if settings.fairTrials() && s.getCounts().Rejected > 0 && s.cb.health.Hasty(c) {
 			s.probes.Widen()
 		}
 		s.probes.Abstain(t.probe)

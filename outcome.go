@@ -8,8 +8,6 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
-
-	"github.com/circuitbreaker/circuitbreaker/internal/health"
 )
 
 // Outcome is how a call counts.
@@ -99,15 +97,24 @@ func (e *markedError) BreakerOutcome() Outcome { return e.outcome }
 
 // A result is how a call ended, or how far it has come, as its state is told.
 type result struct {
-	health.Call
-	err       error // never nil for a failure
-	outcome   Outcome
-	stage     stage // before this result
-	abandoned bool  // its caller cancelled it
+	err     error // never nil for a failure
+	outcome Outcome
+	allowed float32 // the nanoseconds that its deadline gave it, if it has one and its state has timed it
+	how
 }
 
+// how is what the monitor wants to know of a result, beyond its outcome.
+type how struct {
+	stage     stage // before this result
+	abandoned bool  // its caller cancelled it
+	timedOut  bool
+}
+
+// brokeOff reports whether the call had been answered in time.
+func (h how) brokeOff() bool { return h.stage&(answered|late) == answered }
+
 // A stage is the set of things that have happened to a call. It is empty while the call waits for its answer.
-type stage uint32
+type stage uint8
 
 const (
 	answered stage = 1 << iota
@@ -132,38 +139,36 @@ var (
 // judge sets the outcome of r, which starts as a failure. Time comes first: a call that was too slow has failed,
 // whatever it returned.
 func (c *call) judge(r *result) {
-	err := r.err
+	err, took := r.err, c.elapsed()
 	if marked, ok := err.(*markedError); ok { //nolint:errorlint // subscribers get the error as it was before Mark
 		r.err = marked.err
 	}
-	switch took := r.Ended - r.Began; {
+	switch {
 	case r.stage&polling == 0 && c.tooLate(took):
-		r.err, r.TimedOut = errTimedOut, true
+		r.err, r.timedOut = errTimedOut, true
 	case r.stage&late != 0 || r.stage&(answered|polling) == 0 && c.tooSlow(took):
-		r.err, r.TimedOut = cmp.Or(r.err, errSlow), true
+		r.err, r.timedOut = cmp.Or(r.err, errSlow), true
 	default:
-		c.classify(err, r)
+		r.outcome, r.abandoned = c.classify(err)
+		if r.outcome == Failure && c.ticket.began != 0 && !r.stage.parked() {
+			r.timedOut = r.allowed > 0 && float32(took) >= r.allowed || isTimeout(err)
+		}
 	}
 }
 
-// classify sets the outcome of r, for a call that returned err in time.
-func (c *call) classify(err error, r *result) {
+// classify returns the outcome of a call that returned err in time, and whether its caller had cancelled it.
+func (c *call) classify(err error) (outcome Outcome, cancelled bool) {
 	if err == nil {
-		r.outcome = Success
-		return
+		return Success, false
 	}
 	defer c.cb.recoverHook(c.settings, "Classify") // a panic leaves the outcome a Failure
 	if c.cancelled(err) {
-		r.outcome, r.abandoned = Ignored, true
-		return
+		return Ignored, true
 	}
-	var says bool
-	if r.outcome, says = OutcomeOf(err); !says && c.settings.Classify != nil {
-		r.outcome = c.settings.Classify(err).orFailure()
+	if said, says := OutcomeOf(err); says || c.settings.Classify == nil {
+		return said, false
 	}
-	// Only the monitor asks, and only about the calls that it has timed.
-	r.TimedOut = r.outcome == Failure && r.Began != 0 && !r.stage.parked() &&
-		(r.Allowed > 0 && r.Ended-r.Began >= r.Allowed || isTimeout(err))
+	return c.settings.Classify(err).orFailure(), false
 }
 
 func isTimeout(err error) bool {

@@ -82,16 +82,14 @@ type Settings struct {
 }
 
 const (
-	defaultMinCalls   = 20
-	defaultWindow     = 10 * time.Second
-	defaultProbeLease = 10 * time.Second
-	maxWindowCalls    = 1_000_000
+	defaultMinCalls = 20
+	defaultWindow   = 10 * time.Second
+	maxWindowCalls  = 1_000_000
 )
 
-func (s *Settings) maxProbes() int            { return cmp.Or(s.MaxProbes, 1) }
-func (s *Settings) probeSuccesses() int       { return cmp.Or(s.ProbeSuccesses, 1) }
-func (s *Settings) probeFailures() int        { return cmp.Or(s.ProbeFailures, 1) }
-func (s *Settings) probeLease() time.Duration { return cmp.Or(s.ProbeLease, defaultProbeLease) }
+func (s *Settings) maxProbes() int      { return cmp.Or(s.MaxProbes, 1) }
+func (s *Settings) probeSuccesses() int { return cmp.Or(s.ProbeSuccesses, 1) }
+func (s *Settings) probeFailures() int  { return cmp.Or(s.ProbeFailures, 1) }
 
 // timed reports whether a call has to read the clock.
 func (s *Settings) timed() bool { return s.SlowCall|s.CallTimeout != 0 }
@@ -130,18 +128,6 @@ func (s *Settings) monitorRole() health.Role {
 
 // fairTrials reports whether it is left to the breaker how many probes a trial takes.
 func (s *Settings) fairTrials() bool { return s.MaxProbes|s.ProbeSuccesses|s.ProbeFailures == 0 }
-
-// streakLimit returns how many failures in a row trip the breaker, or 0 if only ReadyToTrip can tell.
-func (s *Settings) streakLimit() uint64 {
-	limit := uint64(s.ConsecutiveFailures)
-	if s.FailureRate > 0 {
-		return min(cmp.Or(limit, s.minCalls()), s.minCalls())
-	}
-	if limit == 0 && s.ReadyToTrip == nil {
-		return health.Streak
-	}
-	return limit
-}
 
 func (s *Settings) periodLimits() outage.Limits {
 	return outage.Limits{Base: s.OpenTimeout, Max: s.MaxOpenTimeout}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/gate"
+	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/lru"
 	"github.com/circuitbreaker/circuitbreaker/internal/probe"
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
@@ -75,6 +75,7 @@ type state interface {
 
 // A recorder hears how the calls that it admitted turn out. The open state admits none, so it is not one.
 type recorder interface {
+	countRequest(ticket) (ticket, *RejectedError)
 	// progress is told that a running call has answered, in time (a success) or not (a failure), or that it is a long
 	// poll (ignored).
 	progress(ticket, result)
@@ -83,15 +84,29 @@ type recorder interface {
 }
 
 // A ticket is a state's permission for one call. The state gets it back with the result.
+//
+// A ticket and a result have four fields each, which is the most that the compiler keeps in registers.
 type ticket struct {
-	to     recorder // nil for a refused call that runs because of DryRun
-	shard  *tally.Shard
-	slots  *gate.Slots   // where the call holds a slot, if it does
-	probe  *probe.Probe  // if the call is one
-	began  time.Duration // on the breaker's clock, if the state wants the call timed
-	ahead  int32         // the calls that were waiting then
-	joined bool          // the call is part of a probe that was leased for another
+	shard *tally.Shard  // where the call was counted
+	probe *probe.Probe  // if the call is one, or part of one
+	began time.Duration // on the breaker's clock, if the state wants the call timed
+	place
 }
+
+// A place is where a call stands among the others in flight.
+type place struct {
+	ahead int32 // how many were waiting for the upstream when it began, if it is timed
+	slot  slot
+}
+
+// A slot says which of the breaker's counts of calls in flight includes a call.
+type slot uint8
+
+const (
+	noSlot   slot = iota
+	callSlot      // of MaxConcurrent
+	probeSlot
+)
 
 // stale is the refusal of a state that has ended. No caller sees it: the breaker asks the next state instead.
 var stale = new(RejectedError)
@@ -145,7 +160,7 @@ func (s *baseState) describeAs(state State) description {
 // countRequest counts a call that is about to run, and completes its ticket.
 func (s *baseState) countRequest(t ticket) (ticket, *RejectedError) {
 	if t.shard = s.tally.Admit(); t.shard == nil {
-		t.slots.Free()
+		s.cb.free(t.slot)
 		return ticket{}, stale
 	}
 	return t, nil
@@ -161,12 +176,12 @@ func (s *baseState) countRefusal(refusal *RejectedError) *RejectedError {
 
 // countResult adds a result to this generation and reports true or, if that has ended, adds it to the totals alone.
 // After a failure, recent holds the counts that trip rules judge.
-func (s *baseState) countResult(t *ticket, r *result, recent *Counts) (current bool) {
+func (s *baseState) countResult(t ticket, r result, recent *Counts) (current bool) {
 	switch r.outcome {
 	case Success:
 		current = s.tally.Succeed(t.shard)
 	case Failure:
-		current = s.tally.Fail(r.BrokeOff, (*tally.Counts)(recent))
+		current = s.tally.Fail(r.brokeOff(), (*tally.Counts)(recent))
 	case Ignored:
 		current = s.tally.Ignore()
 	}
@@ -174,4 +189,14 @@ func (s *baseState) countResult(t *ticket, r *result, recent *Counts) (current b
 		s.cb.countLate(r.outcome)
 	}
 	return current
+}
+
+// observe describes a call for the monitor.
+func (s *baseState) observe(t ticket, r result) health.Call {
+	c := health.Call{TimedOut: r.timedOut, BrokeOff: r.brokeOff()}
+	if t.began != 0 {
+		c.Began, c.Ended, c.Ahead = t.began, s.cb.now(), int(t.ahead)
+		c.Allowed = time.Duration(r.allowed)
+	}
+	return c
 }

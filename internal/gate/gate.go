@@ -27,12 +27,8 @@ func (s *Slots) Take(limit int) bool {
 // Held returns the number of slots that are taken.
 func (s *Slots) Held() int { return int(s.held.Load()) }
 
-// Free gives a slot back. It does nothing if s is nil, which stands for a call that needed none.
-func (s *Slots) Free() {
-	if s != nil {
-		s.held.Add(-1)
-	}
-}
+// Free gives a slot back.
+func (s *Slots) Free() { s.held.Add(-1) }
 
 // firstShare lets some calls through from the start, so that a relapse shows early.
 const firstShare = 0.1

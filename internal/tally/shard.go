@@ -55,10 +55,10 @@ func seal(counter *atomic.Uint64) uint64 { return counter.Add(sealed) - sealed }
 
 // Shard returns the shard in which this processor counts.
 func (t *Tally) Shard() *Shard {
-	if more := t.more.Load(); more != nil {
-		return ownShard(*more)
+	if t.more.Load() == nil {
+		return &t.first
 	}
-	return &t.first
+	return t.ownShard()
 }
 
 // TryAdmit is the common case of [Tally.Admit], small enough to be inlined. It reports false and counts nothing if the
@@ -68,7 +68,8 @@ func (s *Shard) TryAdmit(mask uint64) bool {
 	return n&mask != 0 && n < sealed && s.requests.CompareAndSwap(n, n+1)
 }
 
-func ownShard(shards []paddedShard) *Shard {
+func (t *Tally) ownShard() *Shard {
+	shards := *t.more.Load()
 	tok := tokens.Get().(*token)
 	i := tok.shard & uint32(len(shards)-1)
 	tokens.Put(tok)
