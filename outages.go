@@ -99,7 +99,9 @@ func (cb *CircuitBreaker) noteLimit() {
 		return
 	}
 	cb.log(func() []logLine {
-		change := cb.updateOutage(time.Now(), cb.state().describe(), cb.outageTotals())
+		d := cb.state().describe()
+		d.afterReset = false // that ended the outages before this generation, not those within it
+		change := cb.updateOutage(time.Now(), d, cb.outageTotals())
 		lines := cb.limitLines()
 		if change == outage.Ended {
 			lines = append(lines, cb.recoveryLine())
@@ -182,7 +184,8 @@ func (cb *CircuitBreaker) recoveryLine() logLine {
 	return logLine{slog.LevelInfo, "circuit breaker recovered", attrs}
 }
 
-// limitLines tells of a limit that has begun or ended since it last ran. Only an outage's first is above debug level.
+// limitLines tells of a limit that has begun or ended since it last ran. After an outage's first two, and the
+// end of the first, that is at the debug level.
 func (cb *CircuitBreaker) limitLines() []logLine {
 	limit := cb.health.Limit()
 	if cb.outages == nil || cb.limited.Swap(limit > 0) == (limit > 0) {
@@ -193,7 +196,7 @@ func (cb *CircuitBreaker) limitLines() []logLine {
 		line = logLine{slog.LevelWarn, "circuit breaker is limiting calls", []slog.Attr{slog.Int("limit", limit)}}
 		cb.outages.Limits++
 	}
-	if cb.outages.Limits > 1 {
+	if cb.outages.Limits > 2 || cb.outages.Limits == 2 && limit == 0 {
 		line.level = slog.LevelDebug
 	}
 	return []logLine{line}

@@ -105,7 +105,7 @@ func workingTargets(tb table, c contender) []target {
 	return slices.Concat(
 		target{what: "the mean % of other callers' calls refused", bound: 0.2}.ofMean(usual, c, othersRefused),
 		target{what: "the worst % of other callers' calls refused", bound: 2}.ofWorst(usual, c, othersRefused),
-		target{what: "the % refused beside a poison request that came first", bound: 50}.ofMean(tb.where(among(earlyPoison)), c, othersRefused),
+		target{what: "the % refused beside a poison request that came first", bound: 50}.ofWorst(tb.where(among(earlyPoison)), c, othersRefused),
 	)
 }
 

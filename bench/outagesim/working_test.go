@@ -31,10 +31,11 @@ type sideTraffic func(w *world, usual caller, rate float64, end time.Duration)
 // troubleStarts is when the errors and the culprits of a workload begin, unless they are there from the first call.
 const troubleStarts = 10 * time.Second
 
-// earlyPoison is held to a target of its own. Until something succeeds, it looks the same as an outage.
-var earlyPoison = workload{
-	name: "a poison request from before any success", beside: poison(0, atOnce), begins: time.Second, length: time.Minute,
-}.at(10)
+// earlyPoison is held to a target of its own. Until something succeeds beside it, it looks the same as an outage.
+var earlyPoison = slices.Concat(
+	workload{name: "a poison request from before any success", beside: poison(0, atOnce), begins: time.Second, length: time.Minute}.at(10),
+	workload{name: "a poison request from between bursts of 200 calls, 5 s apart", beside: burstsAndPoison, length: 2 * time.Minute}.at(1),
+)
 
 var workingRows = slices.Concat(
 	workload{name: "5% quick errors", upstream: partly(0.05, troubleStarts, fails(2*ms, errDown))}.at(10, 5000),
@@ -69,7 +70,6 @@ var workingRows = slices.Concat(
 	workload{name: "traffic grows tenfold at once", upstream: succeeds(100 * ms), beside: surge, length: 40 * time.Second}.at(10, 500),
 	workload{name: "latency leaps from 20 to 600 ms", upstream: slows(20*ms, 600*ms, 0), length: time.Minute}.at(10, 1000),
 	workload{name: "latency climbs from 20 to 600 ms over 5 s", upstream: slows(20*ms, 600*ms, 5*time.Second), length: 2 * time.Minute}.at(10, 500),
-	workload{name: "bursts of 200 calls every 5 s, and a poison request", beside: burstsAndPoison, length: 2 * time.Minute}.at(1),
 	workload{name: "1 ms hits among 10% misses of 500 ms", upstream: cache(0.1, 500*ms)}.at(10, 2000),
 	workload{name: "1 ms hits among 50% misses of 5 s", upstream: cache(0.5, 5*time.Second), deadline: 10 * time.Second}.at(2, 200),
 	workload{name: "calls take a minute", upstream: succeeds(time.Minute), deadline: 2 * time.Minute, length: 10 * time.Minute}.at(1, 50),

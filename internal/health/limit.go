@@ -17,23 +17,25 @@ const (
 // A limit bounds the calls that wait for an overloaded upstream. By Little's law, the number that makes a given
 // latency is the throughput times that latency.
 type limit struct {
-	calls     float64
-	relaxed   float64 // what the target is multiplied by, as the upstream has become slower even without a queue
-	refusedAt time.Duration
-	refusals  int32 // in this round
-	timedOut  bool  // calls have timed out, so the trouble is real
-	cuts      cuts
+	calls      float64
+	relaxed    float64 // what the target is multiplied by, as the upstream has become slower even without a queue
+	refusedAt  time.Duration
+	adjustedAt time.Duration
+	ignored    uint64 // the generation's count at that time
+	refusals   int32  // in this round
+	timedOut   bool   // calls have timed out, so the trouble is real
+	cuts       cuts
 }
 
 // cuts are the rounds in a row that have missed the target.
 type cuts struct {
-	atOne   int           // how many of them came at a limit of one call
+	atOne   time.Duration // how long those at a limit of one call have taken
 	load    float64       // of the round to compare with; 0 if there are no cuts
 	latency time.Duration // of that round
 }
 
 func newLimit(now time.Duration, calls float64) *limit {
-	l := &limit{relaxed: 1, refusedAt: now}
+	l := &limit{relaxed: 1, refusedAt: now, adjustedAt: now}
 	l.set(calls)
 	return l
 }
@@ -60,11 +62,20 @@ func (l *limit) refuses(now time.Duration, waiting int) bool {
 	return true
 }
 
+// loosen doubles a limit under which calls are cut short and too few succeed to make a round. Those calls may have
+// needed the ones that it refused, as those of an errgroup do.
+func (l *limit) loosen(now, patience time.Duration, ignored uint64, r *round) {
+	if now-l.adjustedAt >= patience && l.refusals > 0 && ignored-l.ignored > uint64(r.calls) {
+		l.set(2 * math.Ceil(l.calls))
+		l.adjustedAt, l.ignored, l.refusals = now, ignored, 0
+	}
+}
+
 // adjust moves the limit at the end of a round, by a factor of two at most. It reports false if the limit was a false
 // alarm: nothing has timed out, and cutting it has made no call quicker.
-func (l *limit) adjust(r *round, target time.Duration) (needed bool) {
+func (l *limit) adjust(r *round, target, deadline time.Duration) (needed bool) {
 	defer func() { l.refusals = 0 }()
-	if steps := math.Floor(math.Log(float64(r.least)/float64(target)/l.relaxed) / math.Log(step)); l.cutsAreInVain(r, steps) {
+	if steps := math.Floor(math.Log(float64(r.least)/float64(target)/l.relaxed) / math.Log(step)); l.cutsAreInVain(r, steps, deadline) {
 		if !l.timedOut && steps >= 1 {
 			return false
 		}
@@ -91,18 +102,18 @@ func (l *limit) cut(r *round, aim float64) {
 		c.load, c.latency = r.load(), r.least
 	}
 	if l.calls == 1 {
-		l.cuts.atOne++
+		l.cuts.atOne += r.total
 	}
 	l.set(max(min(aim, l.calls), l.calls/2))
 }
 
 // cutsAreInVain reports whether far fewer calls, or one at a time, have been no quicker. Then they are not queueing.
-// steps is by how many whole steps r has missed the target. A near miss may be due to other processes, and needs
-// more rounds.
-func (l *limit) cutsAreInVain(r *round, steps float64) bool {
+// steps is by how many whole steps r has missed the target. A near miss may be due to other processes, and has
+// to last.
+func (l *limit) cutsAreInVain(r *round, steps float64, deadline time.Duration) bool {
 	c := &l.cuts
 	if steps < 0 || r.least < c.latency*4/5 {
 		return false
 	}
-	return c.load >= 8 && r.load() <= c.load/3 || c.atOne >= 1 && steps >= 1 || c.atOne >= 10
+	return c.load >= 8 && r.load() <= c.load/3 || c.atOne > 0 && steps >= 1 || c.atOne >= 8*deadline
 }

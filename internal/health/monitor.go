@@ -134,7 +134,7 @@ func (m *Monitor) Succeeded(c Call) {
 	m.catchUp(c.Ended)
 	m.usual.addLatency(c.took())
 	if m.role == TripAndLimit && m.tally != nil {
-		m.queue.succeeded(c, m.seen.Waiting)
+		m.queue.succeeded(c, m.seen)
 	}
 	m.publish()
 }

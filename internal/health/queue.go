@@ -1,6 +1,10 @@
 package health
 
-import "time"
+import (
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/tally"
+)
 
 // roundCalls is the fewest successes in a round. Half as many are enough to act on under a limit, or to begin one.
 const roundCalls = 8
@@ -45,21 +49,26 @@ func (q *queue) target() time.Duration { return max(q.deadline/8, q.least*3/2) }
 // restart follows an open period, in which the queue has drained.
 func (q *queue) restart(now time.Duration) {
 	q.round, q.lastMean, q.rising = round{}, 0, false
-	if q.limit != nil {
-		q.limit.refusedAt, q.limit.cuts = now, cuts{}
+	if l := q.limit; l != nil {
+		l.refusedAt, l.ignored, l.cuts = now, 0, cuts{}
 	}
 }
 
 // refuses reports whether waiting calls fill the limit. It lifts one that has not been needed for a while.
-func (q *queue) refuses(now time.Duration, waiting int) bool {
-	if q.limit != nil && now-q.limit.refusedAt >= max(idleLimit, q.deadline) && !q.limit.full(waiting) {
+func (q *queue) refuses(now time.Duration, p tally.Progress) bool {
+	l := q.limit
+	if l == nil {
+		return false
+	}
+	l.loosen(now, q.deadline, p.Ignored, &q.round)
+	if now-l.refusedAt >= max(idleLimit, q.deadline) && !l.full(p.Waiting) {
 		q.limit = nil
 	}
-	return q.limit != nil && q.limit.refuses(now, waiting)
+	return l.refuses(now, p.Waiting)
 }
 
-// succeeded takes a success, and the number of calls that are waiting now.
-func (q *queue) succeeded(c Call, waiting int) {
+// succeeded takes a success, and the counts as they are now.
+func (q *queue) succeeded(c Call, p tally.Progress) {
 	if c.Allowed > c.took() {
 		// The longest recent deadline: a caller who allows less is no reason to refuse the others.
 		q.deadline = max(c.Allowed, q.deadline-q.deadline/64)
@@ -71,15 +80,18 @@ func (q *queue) succeeded(c Call, waiting int) {
 	needed := int32(roundCalls)
 	if q.limit != nil {
 		needed /= 2
-	} else if q.growing(waiting) {
+	} else if q.growing(p.Waiting) {
 		q.limit = newLimit(c.Ended, r.throughput*q.target().Seconds())
 	}
 	if r.calls < needed || c.Ended-r.start < r.mean() {
 		return
 	}
 
+	if q.limit != nil {
+		q.limit.adjustedAt, q.limit.ignored = c.Ended, p.Ignored
+	}
 	q.rising = q.lastMean > 0 && r.least > q.lastMean
-	if q.limit != nil && !q.limit.adjust(r, q.target()) {
+	if q.limit != nil && !q.limit.adjust(r, q.target(), q.deadline) {
 		q.limit, q.least, q.rising = nil, r.least, false
 	} else if q.limit == nil && !q.rising { // an upstream may simply become slower
 		q.least += time.Duration(float64(r.least-q.least) * min(float64(c.Ended-r.start)/float64(sparseMemory), 1))

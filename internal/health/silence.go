@@ -43,7 +43,7 @@ func (m *Monitor) Admit(now time.Duration) (a Admission) {
 	if a.Ahead = m.seen.Waiting; m.role == Watch || m.tally == nil {
 		return a
 	}
-	a.Limited = m.queue.refuses(now, a.Ahead)
+	a.Limited = m.queue.refuses(now, m.seen)
 	if a.Silent = m.silent(now, a.Limited); a.Silent {
 		m.tripped(now, m.queue.deadline)
 	}

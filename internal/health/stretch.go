@@ -75,16 +75,15 @@ func (m *Monitor) Failed(now time.Duration, c Call, streak uint64) (open bool) {
 func (m *Monitor) successesHaveStopped(now time.Duration) bool {
 	s, u := &m.stretch, &m.usual
 	good := s.good()
-	hoped := good
-	if s.timeout == 0 && s.seconds < 2*u.latency.Seconds() {
-		hoped += float64(m.seen.Waiting) // they have not had their usual time yet
+	if s.timeout == 0 && s.seconds < 3*u.latency.Seconds() {
+		good += float64(m.seen.Waiting) // they have not had their usual time yet
 	}
 	missed := u.rate()*s.seconds - 2*good
 	if u.failures >= Streak || now < m.history.mixedUntil {
 		missed -= u.rate() * u.excessLull() // failures between bursts may be a request that always fails
 	}
-	return s.failures >= 2*hoped+Streak &&
-		(s.seconds >= glitch.Seconds() || m.history.justRecovered(now)) &&
+	return s.failures >= 2*good+Streak &&
+		(s.seconds >= glitch.Seconds() || m.falseRecovery(now)) &&
 		missed >= min(missedPerFailure*(s.failures+u.failures), maxMissed)
 }
 

@@ -25,15 +25,17 @@ type history struct {
 	mixedUntil         time.Duration // a success has followed a failure within one trial, so a streak is no evidence
 	proof              time.Duration
 	failedProbes       int32 // since openedAt
+	doubts             int32 // trials in a row whose first failure was in doubt
 	bounces            int32 // trips in a row that came just after the first probe had succeeded
 
 	waitingAtFirstFailure int
 }
 
-func (h *history) open(now time.Duration) { h.openedAt, h.failedProbes = now, 0 }
+func (h *history) open(now time.Duration) { h.openedAt, h.failedProbes, h.doubts = now, 0, 0 }
 
-func (h *history) justRecovered(now time.Duration) bool {
-	return h.openedAt != 0 && now-h.closedAt < time.Second
+// falseRecovery reports whether the breaker has just closed, and most calls since have failed.
+func (m *Monitor) falseRecovery(now time.Duration) bool {
+	return m.history.openedAt != 0 && now-m.history.closedAt < time.Second && m.seen.Failures > m.seen.Successes
 }
 
 func (h *history) relapsed(now time.Duration) bool {
@@ -43,7 +45,7 @@ func (h *history) relapsed(now time.Duration) bool {
 // tripped learns from a trip. timeout is how long calls were allowed to take, if they ran out of time.
 func (m *Monitor) tripped(now, timeout time.Duration) {
 	h, u := &m.history, &m.usual
-	if h.bounces++; !h.justRecovered(now) || h.failedProbes > 0 {
+	if h.bounces++; !m.falseRecovery(now) || h.failedProbes > 0 {
 		h.bounces = 0
 	} else if h.bounces > 1 && u.busy() {
 		u.seconds *= 2 // it answers when it is left alone and fails when it is not, so it has less to give
@@ -130,15 +132,20 @@ func (m *Monitor) Extension(c Call, d Doubt) probe.Extension {
 
 	// Three gaps hold a success nineteen times in twenty. The pause keeps extensions to a small share of the time.
 	gap := u.gap()
-	length, pause, since := 3*gap, 12*gap, h.extendedUntil
+	length := max(3*gap, min(min(3*gap, time.Second)<<min(h.doubts/2, 20), 3*time.Second)) // successes may have become rarer
+	pause, since := 4*length, h.extendedUntil
 	early := c.Began-d.Start <= gap/30 // so it was waiting for its chance, as a retry does
-	doubtful := d.Personal || d.Contested && (early || u.failures > u.successes)
+	hasty := c.TimedOut && c.took() < u.latency
+	doubtful := d.Personal || hasty || d.Contested && (early || u.failures > u.successes)
 	witnesses := math.MaxInt
 	if u.successes == 0 {
 		// With no success to go by, try now and then, and ever more rarely. Stop once it is plain that many callers fail.
 		age := now - h.openedAt
 		length, pause, since = min(age/3, 3*time.Second), max(2*time.Second, age/2), max(since, h.openedAt)
 		doubtful, witnesses = d.Contested && h.failedProbes > 1, 4+int(age/time.Second)
+	}
+	if h.doubts++; !doubtful {
+		h.doubts = 0
 	}
 	if !doubtful || since != 0 && now-since < pause {
 		return probe.Extension{}
