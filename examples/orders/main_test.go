@@ -64,13 +64,19 @@ func TestRidesOutEachOutage(t *testing.T) {
 		w.awaitRecovery(t, prices)
 	})
 
-	t.Run("a payment provider fails", func(t *testing.T) {
+	t.Run("the payment providers fail", func(t *testing.T) {
 		w.first.down.Store(true)
 		if id := w.orderUntil(t, "tea", http.StatusCreated); w.second.heardOf(id) != 1 {
 			t.Errorf("order %s was not charged by the second provider", id)
 		}
+		w.second.down.Store(true)
+		refused := w.orderUntil(t, "tea", http.StatusServiceUnavailable)
 		w.first.down.Store(false)
+		w.second.down.Store(false)
 		w.awaitRecovery(t, provider)
+		if code := w.put(refused, "tea"); code != http.StatusCreated {
+			t.Errorf("an order that no provider could take gets %d when it is repeated", code)
+		}
 		if id := w.orderUntil(t, "tea", http.StatusCreated); w.first.heardOf(id) != 1 {
 			t.Errorf("order %s did not go back to the first provider", id)
 		}

@@ -62,6 +62,10 @@ func (s *service) place(ctx context.Context, id, item string) error {
 	receipt, err := s.breakers.chargeOnce(ctx, s.to.providers, func(ctx context.Context, provider string) (string, error) {
 		return charge(ctx, provider, id, cents)
 	})
+	if refused(err) { // no provider was asked, so the client may use the id again
+		_, deleteErr := s.db.ExecContext(ctx, `DELETE FROM orders WHERE id = $1`, id)
+		return errors.Join(err, deleteErr)
+	}
 	if err != nil {
 		return err
 	}
