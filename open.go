@@ -132,7 +132,8 @@ func (s *openState) endFrom(now time.Time) time.Time {
 	if s.period > 0 {
 		return now.Add(s.period)
 	}
-	return now.Add(s.cb.backoff.Period(s.cb.settings.Load().periodLimits(), now, s.cb.totals.Rejected, s.retryAfter))
+	cb := s.cb
+	return now.Add(cb.backoff.Period(cb.settings.Load().periodLimits(), now, cb.totals.Rejected, cb.health.Rate(), s.retryAfter))
 }
 
 func (s *openState) renewRefusal() {

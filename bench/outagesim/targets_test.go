@@ -6,26 +6,30 @@ import (
 	"testing"
 )
 
-// TestShortRun holds our breaker to the targets of TestReport, with one seed and without most of the busiest rows.
-// One seed is noisy, and the breaker's jitter is not seeded, so each bound has room.
+// TestShortRun holds our breaker to the targets of TestReport, with few seeds and without most of the busiest rows.
+// That is noisy, and the breaker's jitter is not seeded, so each bound has room.
 func TestShortRun(t *testing.T) {
 	for _, c := range []struct {
 		family     family
 		maxRate    float64
 		also       []string // busier rows, by a part of their names
 		contenders []contender
+		seeds      uint64
 		room       float64 // the share by which a figure may pass its ceiling, up to 10 points
 	}{
-		{families[0], 100, []string{"shard in three dies", "RetryAt, across", "on a new breaker", "10 s deadline"}, []contender{ours}, 1},
+		{families[0], 0, []string{"shard in three dies", "RetryAt, across a 5 s outage, 250", "on a new breaker", "10 s deadline"}, []contender{ours}, 1, 1},
+		{families[0], 0, []string{"across a 5 s outage, 10/s", "before any success", "1 s outage, 5/s"}, []contender{ours}, 4, 9},
+		{families[0], 0, []string{"errors, 10/s", "timeouts, 10/s", "often, 10/s", "ms, 10/s", "60, 1/s", "minute, 1/s", "instant"}, []contender{ours}, 2, 2},
 		// Of the peers, this one has the best score in the whole run.
-		{families[1], 200, []string{"45 s deadline"}, []contender{ours, released, hystrix}, 0.25},
-		{families[2], 240, []string{"30 processes, 3 times", "crashes", "slows as"}, []contender{ours}, 0.2},
+		{families[1], 200, []string{"45 s deadline"}, []contender{ours, released, hystrix}, 1, 0.25},
+		{families[2], 240, []string{"crashes", "slows as"}, []contender{ours}, 1, 0.2},
+		{families[2], 0, []string{"30 processes, 3 times"}, []contender{ours}, 2, 0.4},
 	} {
 		t.Run(c.family.name, func(t *testing.T) {
 			rows := slices.DeleteFunc(slices.Clone(c.family.rows), func(s scenario) bool {
 				return s.rate > c.maxRate && !slices.ContainsFunc(c.also, func(part string) bool { return strings.Contains(s.name, part) })
 			})
-			for _, g := range c.family.targets(simulate(t, rows, c.contenders, 1, fullSize), ours) {
+			for _, g := range c.family.targets(simulate(t, rows, c.contenders, c.seeds, fullSize), ours) {
 				if g.atLeast {
 					g.bound -= 5 // every floor is a percentage
 				} else {

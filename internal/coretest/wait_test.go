@@ -116,3 +116,20 @@ func TestWaitersFillTheSlotsAndNoMore(t *testing.T) {
 		Between(t, c.Rejected, 0, c.Successes/10)
 	})
 }
+
+func TestWaitersSeeARecoveryAsSoonAsCallersDo(t *testing.T) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		down, up := time.Now().Add(20*time.Second), time.Now().Add(80*time.Second)
+		for range 4 {
+			w.callers.Go(func() {
+				for w.Wait(w.ctx) == nil {
+					failing := time.Now().After(down) && time.Now().Before(up)
+					_ = w.Run(w.ctx, takes(20*ms, map[bool]error{true: ErrDown}[failing]))
+				}
+			})
+		}
+		Sleep(81500 * ms)
+		w.Is(StateClosed)
+		Between(t, w.Snapshot().Totals.Failures, 6, 400)
+	})
+}

@@ -75,11 +75,17 @@ func (l *limit) loosen(now, patience time.Duration, ignored uint64, r *round) {
 // alarm: nothing has timed out, and cutting it has made no call quicker.
 func (l *limit) adjust(r *round, target, deadline time.Duration) (needed bool) {
 	defer func() { l.refusals = 0 }()
-	if steps := math.Floor(math.Log(float64(r.least)/float64(target)/l.relaxed) / math.Log(step)); l.cutsAreInVain(r, steps, deadline) {
-		if !l.timedOut && steps >= 1 {
+	steps := math.Floor(math.Log(float64(r.least)/float64(target)/l.relaxed) / math.Log(step)) // by which r missed the target
+	if c := &l.cuts; steps >= 0 && r.least >= c.latency*4/5 {
+		// The cuts so far have made no call quicker. With a third of the calls, or one at a time, they are not queueing.
+		// A near miss may be due to other processes, and has to last.
+		farOff := steps >= 1 && c.atOne > 0
+		if !l.timedOut && (farOff || steps >= 2 && r.load() <= c.load/2) {
 			return false
 		}
-		l.relaxed *= math.Pow(step, max(steps, 1))
+		if farOff || c.load >= 8 && r.load() <= c.load/3 || c.atOne >= 8*deadline {
+			l.relaxed *= math.Pow(step, max(steps, 1))
+		}
 	} else if l.relaxed > 1 && steps < -2 {
 		l.relaxed /= step
 	}
@@ -105,15 +111,4 @@ func (l *limit) cut(r *round, aim float64) {
 		l.cuts.atOne += r.total
 	}
 	l.set(max(min(aim, l.calls), l.calls/2))
-}
-
-// cutsAreInVain reports whether far fewer calls, or one at a time, have been no quicker. Then they are not queueing.
-// steps is by how many whole steps r has missed the target. A near miss may be due to other processes, and has
-// to last.
-func (l *limit) cutsAreInVain(r *round, steps float64, deadline time.Duration) bool {
-	c := &l.cuts
-	if steps < 0 || r.least < c.latency*4/5 {
-		return false
-	}
-	return c.load >= 8 && r.load() <= c.load/3 || c.atOne > 0 && steps >= 1 || c.atOne >= 8*deadline
 }

@@ -139,6 +139,16 @@ func (m *Monitor) Succeeded(c Call) {
 	m.publish()
 }
 
+// Rate returns the usual successes a second, or 0 if the breaker is not busy.
+func (m *Monitor) Rate() float64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.usual.busy() {
+		return 0
+	}
+	return m.usual.rate()
+}
+
 // catchUp reads the results since it last ran. They become part of what is usual, unless a bad stretch is under way.
 func (m *Monitor) catchUp(now time.Duration) {
 	if m.tally == nil {

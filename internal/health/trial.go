@@ -14,6 +14,9 @@ const (
 	// end a trial.
 	maxLease     = 10 * time.Second
 	maxExtension = 10 * time.Second
+	// A search is an extension with no usual gap to go by. The first comes after firstSearch.
+	firstSearch          = 4 * time.Second
+	minSearch, maxSearch = 300 * time.Millisecond, 3 * time.Second
 	// maxProof bounds how long a stream must last to show that the upstream is well.
 	maxProof = time.Minute
 )
@@ -22,16 +25,16 @@ const (
 type history struct {
 	closedAt, openedAt time.Duration // openedAt is 0 if it has never opened
 	extendedUntil      time.Duration // of the latest trial that was extended
+	searchedAt         time.Duration
 	mixedUntil         time.Duration // a success has followed a failure within one trial, so a streak is no evidence
 	proof              time.Duration
 	failedProbes       int32 // since openedAt
-	doubts             int32 // trials in a row whose first failure was in doubt
 	bounces            int32 // trips in a row that came just after the first probe had succeeded
 
 	waitingAtFirstFailure int
 }
 
-func (h *history) open(now time.Duration) { h.openedAt, h.failedProbes, h.doubts = now, 0, 0 }
+func (h *history) open(now time.Duration) { h.openedAt, h.failedProbes = now, 0 }
 
 // falseRecovery reports whether the breaker has just closed, and most calls since have failed.
 func (m *Monitor) falseRecovery(now time.Duration) bool {
@@ -104,7 +107,11 @@ func (m *Monitor) Probed(start time.Duration, c Call, succeeded bool) {
 		h.mixedUntil = c.Ended + sparseMemory
 	}
 	if !m.usual.busy() { // with a request that always fails in the traffic, trials are the only time to learn
-		m.usual.add(span{seconds: (c.Began - start).Seconds(), successes: 1})
+		seconds := c.Began - start
+		if m.history.searchedAt > start { // a search that was lucky must not make successes seem frequent
+			seconds = max(seconds, m.history.extendedUntil-start)
+		}
+		m.usual.add(span{seconds: seconds.Seconds(), successes: 1})
 	}
 }
 
@@ -130,27 +137,23 @@ func (m *Monitor) Extension(c Call, d Doubt) probe.Extension {
 	m.needTrouble()
 	h, u, now := &m.history, &m.usual, c.Ended
 
-	// Three gaps hold a success nineteen times in twenty. The pause keeps extensions to a small share of the time.
-	gap := u.gap()
-	length := max(3*gap, min(min(3*gap, time.Second)<<min(h.doubts/2, 20), 3*time.Second)) // successes may have become rarer
-	pause, since := 4*length, h.extendedUntil
+	// Three gaps hold a success nineteen times in twenty. The pause keeps extensions to a fifth of the time.
+	gap, e := u.gap(), probe.Extension{Await: max(u.lease(), 2*u.latency), Witnesses: math.MaxInt}
 	early := c.Began-d.Start <= gap/30 // so it was waiting for its chance, as a retry does
 	hasty := c.TimedOut && c.took() < u.latency
 	doubtful := d.Personal || hasty || d.Contested && (early || u.failures > u.successes)
-	witnesses := math.MaxInt
-	if u.successes == 0 {
-		// With no success to go by, try now and then, and ever more rarely. Stop once it is plain that many callers fail.
-		age := now - h.openedAt
-		length, pause, since = min(age/3, 3*time.Second), max(2*time.Second, age/2), max(since, h.openedAt)
-		doubtful, witnesses = d.Contested && h.failedProbes > 1, 4+int(age/time.Second)
+	if doubtful && (h.extendedUntil == 0 || now-h.extendedUntil >= 12*gap) {
+		e.Length = min(3*gap, maxExtension)
 	}
-	if h.doubts++; !doubtful {
-		h.doubts = 0
+
+	// With few successes to go by, also try now and then, ever more rarely, until it is plain that many callers fail.
+	age := now - h.openedAt
+	due := now-max(h.searchedAt, h.openedAt) >= max(firstSearch, age/2)
+	if length := min(max(age/30, minSearch), maxSearch); due && u.successes < fewSuccesses && d.Contested && h.failedProbes > 1 && length > e.Length {
+		e.Length, e.Witnesses, h.searchedAt = length, 4+int(age/time.Second), now
 	}
-	if !doubtful || since != 0 && now-since < pause {
-		return probe.Extension{}
+	if e.Length > 0 {
+		h.extendedUntil = now + e.Length
 	}
-	length = min(length, maxExtension)
-	h.extendedUntil = now + length
-	return probe.Extension{Length: length, Await: max(u.lease(), 2*u.latency), Witnesses: witnesses}
+	return e
 }

@@ -47,12 +47,12 @@ type usual struct {
 func (u *usual) add(next span) {
 	fade := memory
 	if idle := next.successes == 0 && next.seconds >= memory.Seconds(); !idle {
-		fade = min(max(enoughSuccesses*u.gap(), memory), sparseMemory)
+		fade = time.Duration(min(max(enoughSuccesses/u.rate(), memory.Seconds()), sparseMemory.Seconds()) * float64(time.Second))
 	}
 	u.timed *= math.Exp(-next.seconds / fade.Seconds())
 	u.lull = min(max(u.lull-next.seconds/100, next.seconds), memory.Seconds())
 	if u.span = u.followedBy(next, fade); u.successes < 0.5 {
-		u.span = span{} // it has been idle, and idle time says nothing about the next burst
+		u.span, u.lull = span{}, 0 // it has been idle, and idle time says nothing about the next burst
 	}
 }
 
@@ -75,9 +75,10 @@ func (u *usual) excessLull() float64 {
 	return 2 * max(u.lull-maxMissed/u.rate(), 0)
 }
 
-// gap returns the time from one success to the next.
+// gap returns the time from one success to the next or, if they come in groups, from one group to the next. Among calls
+// that arrive at random, the longest lull is about seven gaps.
 func (u *usual) gap() time.Duration {
-	return time.Duration(u.seconds / max(u.successes, 0.5) * float64(time.Second))
+	return time.Duration(max(u.seconds/max(u.successes, 0.5), u.lull/7) * float64(time.Second))
 }
 
 // patience returns how long the upstream may go without answering before that is a sign of trouble.

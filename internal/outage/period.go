@@ -20,8 +20,8 @@ const jitter = 0.1
 type Limits struct{ Base, Max time.Duration }
 
 // Period returns the length of the present open period. retryAfter is the upstream's own wish, which is granted
-// up to the longest period that the limits allow.
-func (o *Backoff) Period(l Limits, now time.Time, refused uint64, retryAfter time.Duration) time.Duration {
+// up to the longest period that the limits allow. usualRate is the successes a second before the outage, or 0.
+func (o *Backoff) Period(l Limits, now time.Time, refused uint64, usualRate float64, retryAfter time.Duration) time.Duration {
 	var aim float64
 	switch {
 	case l.Base > 0:
@@ -29,7 +29,7 @@ func (o *Backoff) Period(l Limits, now time.Time, refused uint64, retryAfter tim
 	case o.Periods <= 1:
 		aim, l = float64(first), Limits{first, longest}
 	default:
-		aim, l = o.adaptive(now, refused), Limits{shortest, longest}
+		aim, l = o.adaptive(now, refused, usualRate), Limits{shortest, longest}
 	}
 	return max(l.around(aim), min(retryAfter, l.Max))
 }
@@ -38,9 +38,11 @@ func (o *Backoff) Period(l Limits, now time.Time, refused uint64, retryAfter tim
 // average, half a period's calls after the upstream is back. If outages could be of any length, the sum would be
 // least with a period of about 2·age/√refused. Real ones are mostly minutes at most, and a power of 0.6 suits that
 // better; the simulation in bench/outagesim chose it. The 6 keeps the period from leaping when there is little
-// traffic, or callers wait for RetryAt: it then adds about 1.3 times the age.
-func (o *Backoff) adaptive(now time.Time, refused uint64) float64 {
-	return 3.8 * float64(now.Sub(o.Began)) / math.Pow(float64(refused-o.RefusedAtBegin)+6, 0.6)
+// traffic: it then adds about 1.3 times the age. Callers who wait are not refused, but lose as much, so the calls that
+// would usually have been made count too.
+func (o *Backoff) adaptive(now time.Time, refused uint64, usualRate float64) float64 {
+	age := now.Sub(o.Began)
+	return 3.8 * float64(age) / math.Pow(max(float64(refused-o.RefusedAtBegin), usualRate*age.Seconds())+6, 0.6)
 }
 
 // around returns a random duration near aim and within the limits.
