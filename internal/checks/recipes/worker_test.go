@@ -29,10 +29,10 @@ func work(ctx context.Context, cb *circuitbreaker.CircuitBreaker, queue *Queue, 
 		switch {
 		case err == nil:
 			queue.Ack(job)
-		case ran && cb.State() == circuitbreaker.StateClosed:
+		case ran && cb.State() == circuitbreaker.StateClosed && cb.Counts().ConsecutiveFailures <= 1:
 			queue.Retry(job) // uses one of the job's attempts
 		default:
-			queue.Release(job) // uses none: the job was refused, or failed in an outage
+			queue.Release(job) // uses none: the job was refused, or others are failing too
 		}
 	}
 }
@@ -128,14 +128,40 @@ func TestWorkersRideOutAnOutage(t *testing.T) {
 				}
 				wg.Wait()
 				acked, dead, released := queue.acked.Load(), queue.dead.Load(), queue.released.Load()
-				if tt.down { // bad jobs that are all that is left look like an outage, and may stay in the queue
-					dead += int64(len(queue.jobs))
-				}
+				dead += int64(len(queue.jobs)) // bad jobs that are all that is left look like an outage, and stay in the queue
 				// Workers that spun on refusals would release 20,000 jobs a second.
 				if acked != jobs-tt.poison || dead != tt.poison || released > 50_000 {
 					t.Errorf("%d jobs are done and %d are dead, after %d releases", acked, dead, released)
 				}
 			})
+		})
+	}
+}
+
+// With quick failures and no delay before a job comes back, a busy breaker lets many attempts through before it opens.
+func TestOnlyABadJobUsesUpItsAttempts(t *testing.T) {
+	for _, gap := range []time.Duration{time.Second, 200 * time.Millisecond, 10 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			const bad = 10
+			jobs := int(3 * time.Minute / gap)
+			cb, queue, start := circuitbreaker.MustNew(circuitbreaker.Settings{}), &Queue{jobs: make(chan Job, jobs)}, time.Now()
+			ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+			defer cancel()
+			go func() {
+				for id := range jobs {
+					queue.jobs <- Job{id: id}
+					time.Sleep(gap)
+				}
+			}()
+			_ = work(ctx, cb, queue, func(_ context.Context, job Job) error {
+				if now := time.Since(start); now > time.Minute && now < 2*time.Minute || job.id == bad {
+					return errDown
+				}
+				return nil
+			})
+			if acked, dead := queue.acked.Load(), queue.dead.Load(); acked != int64(jobs-1) || dead != 1 {
+				t.Errorf("of %d jobs, %d are done and %d are dead", jobs, acked, dead)
+			}
 		})
 	}
 }
