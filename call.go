@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 	"github.com/circuitbreaker/circuitbreaker/internal/timeout"
 )
 
@@ -18,12 +19,73 @@ import (
 // With CallTimeout, fn's context ends when fn returns. For a result that is read later, such as rows or a
 // response body, use [CircuitBreaker.Allow].
 func Do[T any](ctx context.Context, cb *CircuitBreaker, fn func(context.Context) (T, error)) (value T, err error) {
-	var c call
-	if err := c.begin(ctx, cb); err != nil {
+	if err := ctx.Err(); err != nil {
 		return value, err
 	}
-	defer c.failIfCrashed()
+	settings := cb.settings.Load()
+	s, shard := cb.tryShortcut(settings)
+	if s == nil {
+		to, t, refusal := cb.admit(ctx, settings)
+		if refusal != nil {
+			return value, refusal
+		}
+		var c call
+		c.start(ctx, cb, settings, to, t)
+		return run(&c, fn)
+	}
+
+	// The fast path is run, with no call made until there is more to do than count a success.
+	returned := false
+	defer func() {
+		if !returned {
+			s.record(ticket{shard: shard}, crashed())
+		}
+	}()
+	value, err = fn(ctx)
+	if returned = true; err != nil || !s.tally.TrySucceed(shard) {
+		var c call
+		c.startShortcut(ctx, settings, s, shard)
+		c.end(err, 0)
+	}
+	return value, err
+}
+
+// tryShortcut admits a call without asking the state, if that is closed and would do nothing but count it. The counters
+// of a state that has just ended turn the call away.
+func (cb *CircuitBreaker) tryShortcut(settings *Settings) (*closedState, *tally.Shard) {
+	if s := cb.shortcut.Load(); s != nil && settings.countsOnly() && !s.ramp.Rising() {
+		if shard := s.tally.Shard(); shard.TryAdmit(cb.health.Mask()) {
+			return s, shard
+		}
+	}
+	return nil, nil
+}
+
+// admit asks the current state about a call. It returns no recorder for a refused call that runs because of DryRun.
+func (cb *CircuitBreaker) admit(ctx context.Context, settings *Settings) (recorder, ticket, *RejectedError) {
+	for s := cb.state(); ; s = cb.successor() {
+		switch t, refusal := s.admit(ctx, settings); {
+		case refusal == nil:
+			return s.(recorder), t, nil
+		case refusal == stale:
+		case refusal.waived(settings):
+			return nil, ticket{}, nil
+		default:
+			return nil, ticket{}, refusal
+		}
+	}
+}
+
+// run makes a call that has been admitted, and records its result: a failure, if fn panics or ends its goroutine.
+func run[T any](c *call, fn func(context.Context) (T, error)) (value T, err error) {
+	returned := false
+	defer func() {
+		if !returned {
+			c.settle(crashed())
+		}
+	}()
 	value, err = fn(c.ctx)
+	returned = true
 	c.end(err, 0)
 	return value, err
 }
@@ -66,15 +128,12 @@ type reply struct {
 
 // run counts the call in s, makes it, and reports its result to s, unless s has just ended.
 func (req request) run(s recorder, t ticket) (r reply, refusal *RejectedError) {
-	var c call
-	if c.ticket, refusal = s.countRequest(t); refusal != nil {
+	if t, refusal = s.countRequest(t); refusal != nil {
 		return r, refusal
 	}
-	c.cb, c.settings, c.to = req.cb, req.settings, s
-	c.startClock()
-	defer c.failIfCrashed()
-	r.value, r.err = req.fn()
-	c.end(r.err, 0)
+	var c call
+	c.start(nil, req.cb, req.settings, s, t) //nolint:staticcheck // the function takes no context
+	r.value, r.err = run(&c, func(context.Context) (any, error) { return req.fn() })
 	return r, nil
 }
 
@@ -87,49 +146,31 @@ type call struct {
 	ticket   ticket
 	began    time.Duration // on the breaker's clock; 0 if the call is not timed
 	timeout  *callTimeout  // nil without CallTimeout
-	shortcut *closedState  // set if the call was admitted by the fast path
-	returned bool
+	shortcut *closedState  // the same as to, if the call has come by the fast path
 }
 
-// begin asks the current state to admit the call, and returns its refusal or the error of a context that is done.
-//
-// It and end hold the one fast path: a closed state that has nothing to check for a call would only count it, so
-// the call counts itself. The counters of a state that has ended turn it away.
-func (c *call) begin(ctx context.Context, cb *CircuitBreaker) error {
-	if err := ctx.Err(); err != nil {
-		return err
+// start sets up a call that a state has admitted, and starts the timer of CallTimeout.
+func (c *call) start(ctx context.Context, cb *CircuitBreaker, settings *Settings, to recorder, t ticket) {
+	c.cb, c.ctx, c.settings, c.to, c.ticket = cb, ctx, settings, to, t
+	if t.slot == probeSlot && ctx != nil {
+		c.ctx = context.WithValue(ctx, to, t.probe) // so that the state knows the calls that the probe makes
 	}
-	settings := cb.settings.Load()
-	c.cb, c.ctx, c.settings = cb, ctx, settings
-	if s := cb.shortcut.Load(); s != nil && settings.countsOnly() && !s.ramp.Rising() {
-		if shard := s.tally.Shard(); shard.TryAdmit(cb.health.Mask()) {
-			c.shortcut, c.to, c.ticket.shard = s, s, shard
-			return nil
-		}
+	if c.began = t.began; c.began == 0 && settings.timed() {
+		c.began = cb.now()
 	}
+	if settings.CallTimeout > 0 && to != nil {
+		c.startTimeout(settings.CallTimeout)
+	}
+}
 
-	s := cb.state()
-	t, refusal := s.admit(ctx, settings)
-	for refusal == stale {
-		s = cb.successor()
-		t, refusal = s.admit(ctx, settings)
-	}
-	if refusal == nil {
-		c.to, c.ticket = s.(recorder), t
-	} else if !refusal.waived(settings) {
-		return refusal
-	}
-	if t.slot == probeSlot {
-		c.ctx = context.WithValue(ctx, s, t.probe) // so that the state knows the calls that the probe makes
-	}
-	c.startClock()
-	return nil
+// startShortcut is start for a call that tryShortcut has admitted.
+func (c *call) startShortcut(ctx context.Context, settings *Settings, s *closedState, shard *tally.Shard) {
+	c.cb, c.ctx, c.settings, c.to, c.shortcut, c.ticket.shard = s.cb, ctx, settings, s, s, shard
 }
 
 // end judges a call that has returned err at a stage, and records the result.
 func (c *call) end(err error, at stage) Outcome {
-	c.returned = true
-	if s := c.shortcut; err == nil && s != nil && s.tally.TrySucceed(c.ticket.shard) {
+	if s := c.shortcut; err == nil && s != nil && (s.tally.TrySucceed(c.ticket.shard) || s.tally.Succeed(c.ticket.shard)) {
 		s.tally.Unpark(at.parked())
 		return Success
 	}
@@ -137,13 +178,6 @@ func (c *call) end(err error, at stage) Outcome {
 		return c.settle(result{outcome: Success, how: how{stage: at}})
 	}
 	return c.judgeAndSettle(err, at)
-}
-
-// failIfCrashed is deferred around a caller's function. It records a failure if that panics or ends its goroutine.
-func (c *call) failIfCrashed() {
-	if !c.returned {
-		c.settle(result{outcome: Failure, err: errPanicked})
-	}
 }
 
 // judgeAndSettle records a failure if Classify, or a method of err, ends the goroutine.
@@ -170,15 +204,7 @@ func (c *call) settle(r result) (outcome Outcome) {
 	return outcome
 }
 
-// startClock notes when the call began, if its state or a setting needs to know, and starts the timer of CallTimeout.
-func (c *call) startClock() {
-	if c.began = c.ticket.began; c.began == 0 && c.settings.timed() {
-		c.began = c.cb.now()
-	}
-	limit := c.settings.CallTimeout
-	if limit == 0 || c.to == nil {
-		return
-	}
+func (c *call) startTimeout(limit time.Duration) {
 	to := &callTimeout{cb: c.cb, to: c.to, ticket: c.ticket}
 	to.Start(cmp.Or(c.ctx, context.Background()), c.cb.epoch.Add(c.began).Add(limit), limit, to)
 	if c.timeout = to; c.ctx != nil && !c.settings.DryRun {

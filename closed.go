@@ -52,38 +52,46 @@ func (s *closedState) admit(_ context.Context, settings *Settings) (ticket, *Rej
 	return s.countRequest(t)
 }
 
-// throttle applies RampUp, the adaptive limit and MaxConcurrent. The monitor sees only a sample of healthy calls.
-func (s *closedState) throttle(settings *Settings) (t ticket, _ *RejectedError) {
-	if s.ramp.Rising() && !s.ramp.Admits(s.start) {
-		return ticket{}, s.refusal.get(s.cb, rampingUp)
-	}
-	if s.tally.Due(s.cb.health.Mask()) {
-		t.began = s.cb.now()
-		a := s.cb.health.Admit(t.began)
-		if a.Silent {
-			s.trip(s.cb.newOpenBy(RuleSilence, errSilent))
-			return ticket{}, stale
-		}
-		if s.cb.noteLimit(); a.Limited {
-			return ticket{}, s.refusal.get(s.cb, limiting)
-		}
-		t.ahead = int32(a.Ahead)
-	}
-	if settings.MaxConcurrent > 0 {
+// throttle returns the ticket for a call that RampUp, the adaptive limit and MaxConcurrent all allow.
+func (s *closedState) throttle(settings *Settings) (ticket, *RejectedError) {
+	t, refusal := s.checkLoad()
+	if refusal == nil && settings.MaxConcurrent > 0 {
 		if t.slot = callSlot; !s.cb.slots.Take(settings.MaxConcurrent) {
 			return ticket{}, s.refusal.get(s.cb, atMaxConcurrent)
 		}
 	}
+	return t, refusal
+}
+
+// checkLoad applies RampUp and, to the calls that are sampled, the monitor's view. Under a limit all calls are.
+func (s *closedState) checkLoad() (t ticket, _ *RejectedError) {
+	if s.ramp.Rising() && !s.ramp.Admits(s.start) {
+		return t, s.refusal.get(s.cb, rampingUp)
+	}
+	if !s.tally.Due(s.cb.health.Mask()) {
+		return t, nil
+	}
+	now := s.cb.now()
+	a := s.cb.health.Admit(now)
+	if a.Silent {
+		s.trip(s.cb.newOpenBy(RuleSilence, errSilent))
+		return t, stale
+	}
+	if s.cb.noteLimit(); a.Limited {
+		return t, s.refusal.get(s.cb, limiting)
+	}
+	t.began, t.ahead = now, int32(a.Ahead)
 	return t, nil
 }
 
-// wouldRefuse says when to ask again unless the refusal is for MaxConcurrent, which only the end of a call can lift.
 func (s *closedState) wouldRefuse(settings *Settings) (*RejectedError, time.Duration) {
-	t, refusal := s.throttle(settings)
-	if s.cb.free(t.slot); refusal == nil || refusal.why == atMaxConcurrent {
-		return refusal, 0
+	if _, refusal := s.checkLoad(); refusal != nil {
+		return refusal, retryThrottled
 	}
-	return refusal, retryThrottled
+	if settings.MaxConcurrent > 0 && s.cb.slots.Held() >= settings.MaxConcurrent {
+		return s.refusal.get(s.cb, atMaxConcurrent), 0
+	}
+	return nil, 0
 }
 
 // retryThrottled is how long a waiter leaves a ramp or a full limit before it asks again.
@@ -103,14 +111,11 @@ func (s *closedState) record(t ticket, r result) Outcome {
 		r.outcome = Failure
 	}
 	s.tally.Unpark(r.stage.parked())
-	var recent Counts
-	if !s.countResult(t, r, &recent) {
-		return r.outcome
-	}
 	if r.outcome == Failure {
-		s.tripRule.afterFailure(s, r.err, s.observe(t, r), recent)
+		s.tripRule.fail(s, t, r)
+	} else if s.countResult(t, r, nil) {
+		s.learnFrom(t, r)
 	}
-	s.learnFrom(t, r)
 	return r.outcome
 }
 
@@ -165,16 +170,17 @@ func (s *closedState) describe() description {
 type tripRule interface {
 	// role returns which decisions are the monitor's.
 	role(*Settings) health.Role
-	afterFailure(s *closedState, err error, c health.Call, recent Counts)
+	// fail counts a failure, and trip carries out a request to open.
+	fail(s *closedState, t ticket, r result)
 	trip(s *closedState, to *openState) bool
 }
 
 // noRule is the rule of a state that is forced closed. Neither failures nor Trip open it.
 type noRule struct{}
 
-func (noRule) role(*Settings) health.Role                            { return health.Watch }
-func (noRule) afterFailure(*closedState, error, health.Call, Counts) {}
-func (noRule) trip(*closedState, *openState) bool                    { return true }
+func (noRule) role(*Settings) health.Role              { return health.Watch }
+func (noRule) fail(s *closedState, t ticket, r result) { s.countResult(t, r, new(Counts)) }
+func (noRule) trip(*closedState, *openState) bool      { return true }
 
 // bySettings opens the breaker when asked to, and when a rule of its settings is met. If they have none, the monitor
 // decides.
@@ -183,15 +189,20 @@ type bySettings struct{}
 func (bySettings) role(settings *Settings) health.Role     { return settings.monitorRole() }
 func (bySettings) trip(s *closedState, to *openState) bool { return s.cb.transition(s, to) }
 
-func (bySettings) afterFailure(s *closedState, err error, c health.Call, recent Counts) {
-	if settings := s.cb.settings.Load(); !settings.hasTripRule() {
-		if s.cb.health.Failed(s.cb.now(), c, recent.ConsecutiveFailures) {
-			// A Retry-After may be meant for one caller, so it is left for a probe to confirm.
-			s.openAfter(c, s.cb.newOpenBy(RuleFailures, err))
+func (bySettings) fail(s *closedState, t ticket, r result) {
+	var recent Counts
+	if !s.countResult(t, r, &recent) {
+		return
+	}
+	if settings := s.cb.settings.Load(); settings.hasTripRule() {
+		if rule := s.ruleMetBy(&recent, settings); rule != "" {
+			s.openAfter(s.observe(t, r), s.cb.newOpenBy(rule, r.err).honouringRetryAfter())
+		}
+	} else if streak := recent.ConsecutiveFailures; t.began != 0 || streak >= health.Streak { // it can wait for a sample
+		if c := s.observe(t, r); s.cb.health.Failed(s.cb.now(), c, streak) {
+			s.openAfter(c, s.cb.newOpenBy(RuleFailures, r.err)) // a Retry-After may be meant for one caller: a probe will tell
 		}
 		s.cb.noteLimit()
-	} else if rule := s.ruleMetBy(recent, settings); rule != "" {
-		s.openAfter(c, s.cb.newOpenBy(rule, err).honouringRetryAfter())
 	}
 	s.cb.shareFailure()
 }
@@ -202,7 +213,7 @@ func (s *closedState) openAfter(c health.Call, to *openState) {
 }
 
 // ruleMetBy returns the first of the settings' rules that c meets, or "".
-func (s *closedState) ruleMetBy(c Counts, settings *Settings) Rule {
+func (s *closedState) ruleMetBy(c *Counts, settings *Settings) Rule {
 	if n := settings.ConsecutiveFailures; n > 0 && c.ConsecutiveFailures >= uint64(n) {
 		return RuleConsecutiveFailures
 	}
@@ -215,7 +226,7 @@ func (s *closedState) ruleMetBy(c Counts, settings *Settings) Rule {
 			return RuleFailureRate
 		}
 	}
-	if settings.ReadyToTrip != nil && s.cb.askReadyToTrip(settings, c) {
+	if settings.ReadyToTrip != nil && s.cb.askReadyToTrip(settings, *c) {
 		return RuleReadyToTrip
 	}
 	return ""

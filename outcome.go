@@ -103,6 +103,8 @@ type result struct {
 	how
 }
 
+func crashed() result { return result{outcome: Failure, err: errPanicked} }
+
 // how is what the monitor wants to know of a result, beyond its outcome.
 type how struct {
 	stage     stage // before this result

@@ -22,9 +22,19 @@ func (cb *CircuitBreaker) Allow(ctx context.Context) (*Permit, error) {
 
 //go:noinline // or Allow would be too large to be inlined
 func (cb *CircuitBreaker) allow(ctx context.Context, p *Permit) (*Permit, error) {
-	if err := p.call.begin(ctx, cb); err != nil {
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	settings := cb.settings.Load()
+	if s, shard := cb.tryShortcut(settings); s != nil {
+		p.call.startShortcut(ctx, settings, s, shard)
+		return p, nil
+	}
+	to, t, refusal := cb.admit(ctx, settings)
+	if refusal != nil {
+		return nil, refusal
+	}
+	p.call.start(ctx, cb, settings, to, t)
 	return p, nil
 }
 

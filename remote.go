@@ -173,7 +173,7 @@ type streakJudge interface {
 
 // judgeStreak is asked only about an idle breaker, for which the default rule is a count.
 func (s *closedState) judgeStreak(failures uint64, settings *Settings) *openState {
-	rule := s.ruleMetBy(Counts{Requests: failures, Failures: failures, ConsecutiveFailures: failures}, settings)
+	rule := s.ruleMetBy(&Counts{Requests: failures, Failures: failures, ConsecutiveFailures: failures}, settings)
 	if !settings.hasTripRule() && failures >= health.Streak {
 		rule = RuleFailures
 	}

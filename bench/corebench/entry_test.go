@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -53,9 +55,74 @@ func BenchmarkSetting(b *testing.B) {
 	}
 }
 
+// BenchmarkUnderTheLimit times a call that a limit admits, and one that it refuses.
+func BenchmarkUnderTheLimit(b *testing.B) {
+	for name, fill := range map[string]bool{"admitted": false, "refused": true} {
+		b.Run(name, func(b *testing.B) {
+			cb := limited(b)
+			for fill {
+				_, err := cb.Allow(b.Context())
+				fill = err == nil
+			}
+			b.ReportAllocs()
+			ran := viaDo(cb)(min(b.N, 1), nil)
+			for b.Loop() {
+				_ = cb.Run(context.Background(), func(context.Context) error { return nil })
+			}
+			if cb.Snapshot().Limit == 0 || cb.State() != circuitbreaker.StateClosed || (ran == 1) != (name == "admitted") {
+				b.Errorf("the limit did not hold: %+v", cb.Snapshot())
+			}
+		})
+	}
+}
+
+// limited returns a breaker that has a limit, for the next two seconds at least. Its calls timed out soon after a
+// recovery.
+func limited(b *testing.B) *circuitbreaker.CircuitBreaker {
+	cb := ours(circuitbreaker.Settings{OpenTimeout: time.Millisecond})
+	for trips := uint64(1); trips <= 2; trips++ {
+		_ = cb.Wait(b.Context())
+		viaDo(cb)(1, nil)
+		for cb.Snapshot().Trips < trips {
+			_ = cb.Run(b.Context(), func(context.Context) error { time.Sleep(time.Millisecond); return context.DeadlineExceeded })
+		}
+	}
+	_ = cb.Wait(b.Context())
+	viaDo(cb)(1, nil)
+	return cb
+}
+
+// BenchmarkWaiters times Wait on a breaker whose one slot passes from each of n workers to the next.
+func BenchmarkWaiters(b *testing.B) {
+	for _, n := range []int{100, 1000} {
+		b.Run(fmt.Sprint("workers=", n), func(b *testing.B) {
+			cb := ours(circuitbreaker.Settings{MaxConcurrent: 1})
+			var left atomic.Int64
+			left.Store(int64(b.N))
+			ctx, stop := context.WithCancel(b.Context())
+			var wg sync.WaitGroup
+			for range n {
+				wg.Go(func() {
+					for cb.Wait(ctx) == nil {
+						_ = cb.Run(ctx, func(context.Context) error {
+							if runtime.Gosched(); left.Add(-1) == 0 {
+								stop()
+							}
+							return nil
+						})
+					}
+				})
+			}
+			wg.Wait()
+			stop()
+		})
+	}
+}
+
 func BenchmarkInspect(b *testing.B) {
 	cb := ours(circuitbreaker.Settings{})
 	for range 40 {
+		cb.Trip(time.Hour)
 		cb.Reset()
 	}
 	for _, c := range []struct {
@@ -66,6 +133,15 @@ func BenchmarkInspect(b *testing.B) {
 		{"Counts", func() { cb.Counts() }},
 		{"Snapshot", func() { cb.Snapshot() }},
 		{"History", func() { cb.History() }},
+		{"Outages", func() { cb.Outages() }},
+		{"RecentFailureRate", func() { cb.RecentFailureRate() }},
+		{"Wait", func() { _ = cb.Wait(b.Context()) }},
+		{"Answered", func() {
+			if p, err := cb.Allow(b.Context()); err == nil {
+				p.Answered()
+				p.Done(nil)
+			}
+		}},
 		{"Settings", func() { cb.Settings() }},
 		{"Configure", func() { _ = cb.Configure(circuitbreaker.Settings{}) }},
 		{"Subscribe", func() { cb.OnTransition(func(circuitbreaker.Transition) {})() }},

@@ -90,3 +90,17 @@ func BenchmarkGroupEvict(b *testing.B) {
 		}
 	}
 }
+
+func BenchmarkGroupConfigure(b *testing.B) {
+	for _, n := range []int{1000, 10_000} {
+		b.Run(fmt.Sprint("members=", n), func(b *testing.B) {
+			g, _ := circuitbreaker.NewGroup(circuitbreaker.Settings{}, n)
+			for i := range n {
+				g.Get(fmt.Sprint(i))
+			}
+			for b.Loop() {
+				_ = g.Configure(circuitbreaker.Settings{FailureRate: 0.5})
+			}
+		})
+	}
+}

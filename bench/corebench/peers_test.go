@@ -231,3 +231,32 @@ func BenchmarkCallTimeout(b *testing.B) {
 		{"failsafe", viaFailsafe(fsbreaker.NewWithDefaults[int](), timeout.New[int](time.Minute))},
 	})
 }
+
+// BenchmarkCallTimeoutWatched is for a function that selects on its context, as one that does I/O does.
+func BenchmarkCallTimeoutWatched(b *testing.B) {
+	watch := func(ctx context.Context) (int, error) {
+		select {
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		default:
+			return 1, nil
+		}
+	}
+	cb := ours(circuitbreaker.Settings{CallTimeout: time.Minute})
+	executor := failsafe.With(fsbreaker.NewWithDefaults[int](), timeout.New[int](time.Minute))
+	for name, call := range map[string]func(context.Context) (int, error){
+		"Do": func(ctx context.Context) (int, error) { return circuitbreaker.Do(ctx, cb, watch) },
+		"failsafe": func(ctx context.Context) (int, error) {
+			return executor.WithContext(ctx).GetWithExecution(func(e failsafe.Execution[int]) (int, error) { return watch(e.Context()) })
+		},
+	} {
+		b.Run("lib="+name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := call(b.Context()); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

@@ -24,14 +24,14 @@ func (s span) plus(t span) span {
 	return span{s.seconds + t.seconds, s.successes + t.successes, s.failures + t.failures}
 }
 
-// followedBy returns s, faded for the length of next, plus next. It takes the results of next to be evenly spread.
-func (s span) followedBy(next span, memory time.Duration) span {
-	age := next.seconds / memory.Seconds()
-	kept, weight := math.Exp(-age), 1.0
-	if age > 0 {
-		weight = -math.Expm1(-age) / age
+// fade returns what is left, after age times the memory has passed, of something at its start and of something that was
+// evenly spread over it.
+func fade(age float64) (kept, weight float64) {
+	if age < 0.01 { // close enough, and far cheaper
+		return 1 - age, 1 - age/2
 	}
-	return s.times(kept).plus(next.times(weight))
+	kept = math.Exp(-age)
+	return kept, (1 - kept) / age
 }
 
 func (s span) times(k float64) span { return span{k * s.seconds, k * s.successes, k * s.failures} }
@@ -45,13 +45,14 @@ type usual struct {
 }
 
 func (u *usual) add(next span) {
-	fade := memory
-	if idle := next.successes == 0 && next.seconds >= memory.Seconds(); !idle {
-		fade = time.Duration(min(max(enoughSuccesses/u.rate(), memory.Seconds()), sparseMemory.Seconds()) * float64(time.Second))
+	length := memory.Seconds()
+	if idle := next.successes == 0 && next.seconds >= length; !idle {
+		length = min(max(enoughSuccesses/u.rate(), length), sparseMemory.Seconds())
 	}
-	u.timed *= math.Exp(-next.seconds / fade.Seconds())
+	kept, weight := fade(next.seconds / length)
+	u.timed *= kept
 	u.lull = min(max(u.lull-next.seconds/100, next.seconds), memory.Seconds())
-	if u.span = u.followedBy(next, fade); u.successes < 0.5 {
+	if u.span = u.times(kept).plus(next.times(weight)); u.successes < 0.5 {
 		u.span, u.lull = span{}, 0 // it has been idle, and idle time says nothing about the next burst
 	}
 }
