@@ -5,7 +5,10 @@
 // refused at once with a [*RejectedError]. When the open period ends it is half-open: a probe runs, and closes it
 // or opens it again.
 //
-// Most programs need only [MustNew] with a name, and [Do]. For a breaker per host or tenant, see [Group].
+// With no settings a breaker learns what is usual for its upstream. It opens when successes stop, not when failures
+// appear, and limits the calls to an upstream that is overloaded.
+//
+// Most programs need only [MustNew] with a name, and an adapter or [Do]. For a breaker per host or tenant, see [Group].
 package circuitbreaker
 
 import (

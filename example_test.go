@@ -22,7 +22,7 @@ func Example() {
 	price, err := circuitbreaker.Do(ctx, cb, func(ctx context.Context) (int, error) {
 		return fetchPrice(ctx, "tea")
 	})
-	if errors.Is(err, circuitbreaker.ErrOpenState) {
+	if errors.Is(err, circuitbreaker.ErrRejected) {
 		fmt.Println("prices are down, and fetchPrice was not called")
 	}
 
@@ -62,6 +62,32 @@ func ExampleRejectedError() {
 		fmt.Println(refusal, "for", time.Until(refusal.RetryAt).Round(time.Minute))
 	}
 	// Output: circuit breaker "prices" is open for 1h0m0s
+}
+
+var errSoldOut = errors.New("sold out")
+
+func ExampleMark() {
+	ctx, cb := context.Background(), circuitbreaker.MustNew(circuitbreaker.Settings{})
+
+	err := cb.Run(ctx, func(context.Context) error {
+		return circuitbreaker.Mark(errSoldOut, circuitbreaker.Success) // the upstream has answered
+	})
+
+	fmt.Println(err, errors.Is(err, errSoldOut), cb.Counts().Successes)
+	// Output: sold out true 1
+}
+
+func ExampleCircuitBreaker_Outages() {
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{OpenTimeout: time.Minute})
+	for range 10 {
+		_, _ = circuitbreaker.Do(context.Background(), cb, func(ctx context.Context) (int, error) { return fetchPrice(ctx, "tea") })
+	}
+	cb.Reset()
+
+	for _, o := range cb.Outages() {
+		fmt.Println(o.Rule, o.Cause, "- refused:", o.Refused, "over:", !o.Ended.IsZero())
+	}
+	// Output: failures connection refused - refused: 4 over: true
 }
 
 func openStream(context.Context) (io.ReadCloser, error) {

@@ -105,6 +105,9 @@ func (s *halfOpenState) record(t ticket, r result) Outcome {
 }
 
 func (s *halfOpenState) vote(t ticket, r result) {
+	if !s.probes.MayVote(t.probe) {
+		return
+	}
 	settings, start, c := s.cb.settings.Load(), s.start.Sub(s.cb.epoch), s.observe(t, r)
 	switch r.outcome {
 	case Success:

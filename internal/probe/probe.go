@@ -135,6 +135,13 @@ func (t *Trial) vote(p *Probe) bool {
 	return counts
 }
 
+// MayVote reports whether a vote by p would count.
+func (t *Trial) MayVote(p *Probe) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !p.voted && !t.over
+}
+
 // Failed reports whether a probe has voted against.
 func (t *Trial) Failed() bool {
 	t.mu.Lock()
