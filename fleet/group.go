@@ -97,16 +97,18 @@ func (l *link) spareLimit() int {
 	return 0
 }
 
-// linksFor returns the links of a name. If there are none, and one of groups could have such a member, it makes a spare
-// link, whose first sync shows whether it is worth keeping.
-func (f *Fleet) linksFor(name string, groups []*group) []*link {
-	i := slices.IndexFunc(groups, func(g *group) bool { return strings.HasPrefix(name, g.prefix) })
-	if i >= 0 && checkName(name) == nil && len(f.queue.find(name)) == 0 {
-		l := &link{fleet: f, name: name, group: groups[i]}
-		l.detached.Store(true)
-		f.queue.keep(l, maxSpares)
+// linksFor returns the links of names. For a name that has none, but that a member of one of groups could have, it makes
+// a spare link, whose first sync shows whether it is worth keeping.
+func (f *Fleet) linksFor(groups []*group, names ...string) []*link {
+	for _, name := range names {
+		i := slices.IndexFunc(groups, func(g *group) bool { return strings.HasPrefix(name, g.prefix) })
+		if i >= 0 && checkName(name) == nil && len(f.queue.find(name)) == 0 {
+			l := &link{fleet: f, name: name, group: groups[i]}
+			l.detached.Store(true)
+			f.queue.keep(l, maxSpares)
+		}
 	}
-	return f.queue.find(name)
+	return f.queue.find(names...)
 }
 
 // scan compares the store's list of names with the links, and returns its length. It reads the records of keys that
@@ -126,11 +128,7 @@ func (f *Fleet) scan(ctx context.Context, groups []*group) (int, error) {
 	slices.Reverse(names)
 	unlinked := slices.DeleteFunc(names, func(name string) bool { return len(groups) == 0 || len(f.queue.find(name)) > 0 })
 	for chunk := range slices.Chunk(unlinked, MaxLoad) {
-		var links []*link
-		for _, name := range chunk {
-			links = append(links, f.linksFor(name, groups)...)
-		}
-		if err = cmp.Or(err, f.await(ctx, links)); ctx.Err() != nil || f.faults.loading.Load() {
+		if err = cmp.Or(err, f.await(ctx, f.linksFor(groups, chunk...))); ctx.Err() != nil || f.faults.loading.Load() {
 			break
 		}
 	}

@@ -94,16 +94,15 @@ func (f *Fleet) load(links []*link) ([]view, error) {
 // poll makes up for lost hints and failed syncs. It starts at a random phase, or processes that were deployed together
 // would poll together.
 func (f *Fleet) poll() {
-	var unpolled []*link
+	var unpolled []string
 	untilScan := scanPolls
 	for wait := 1 + rand.N(f.options.PollInterval); pause(f.ctx, wait); wait = f.options.PollInterval {
 		if len(unpolled) == 0 {
-			unpolled = f.queue.all()
-			slices.SortFunc(unpolled, func(a, b *link) int { return cmp.Compare(a.name, b.name) })
+			unpolled = slices.Sorted(slices.Values(f.queue.names()))
 		}
 		f.ration.Store(min(f.ration.Load()+rationPerPoll, maxRation))
 		n := min(len(unpolled), MaxLoad)
-		_ = f.await(f.ctx, unpolled[:n]) // OnError hears of it
+		_ = f.await(f.ctx, f.queue.find(unpolled[:n]...)) // OnError hears of it
 		unpolled = unpolled[n:]
 
 		if untilScan--; untilScan <= 0 && !f.faults.loading.Load() {
@@ -120,7 +119,7 @@ func (f *Fleet) watch() {
 	for {
 		err := f.store.Watch(f.ctx, func(name string) {
 			if name != "" {
-				f.queue.add(f.linksFor(name, f.sharedGroups())...)
+				f.queue.add(f.linksFor(f.sharedGroups(), name)...)
 				return
 			}
 			if failures.Swap(0) >= lasting {

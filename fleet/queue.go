@@ -42,7 +42,7 @@ func (q *queue) keep(l *link, limit int) {
 	pending := l.read().pending()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	others := slices.DeleteFunc(slices.Clone(q.links[l.name]), func(other *link) bool { return other == l })
+	others := slices.DeleteFunc(q.links[l.name], func(other *link) bool { return other == l })
 	if l.spare {
 		q.spares--
 	}
@@ -58,18 +58,22 @@ func (q *queue) keep(l *link, limit int) {
 	}
 }
 
-// find returns a slice that must not be changed.
-func (q *queue) find(name string) []*link {
+func (q *queue) find(names ...string) (links []*link) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.links[name]
+	for _, name := range names {
+		links = append(links, q.links[name]...)
+	}
+	return links
 }
 
-func (q *queue) all() []*link {
+func (q *queue) names() []string {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return slices.Concat(slices.Collect(maps.Values(q.links))...)
+	return slices.Collect(maps.Keys(q.links))
 }
+
+func (q *queue) all() []*link { return q.find(q.names()...) }
 
 // add puts links in the next round, starts that as soon as it can, and returns it.
 func (q *queue) add(links ...*link) *round {
