@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// maxSpread is the most by which a process outwaits another's open period, so that they do not probe together.
-	maxSpread = 500 * time.Millisecond
+	// baseSpread is the most by which a process outwaits an open period, if the store is quick.
+	baseSpread = 500 * time.Millisecond
 	// lastLook is how long before its own period ends a process reads the record again, in case a hint was lost. Twice
 	// the time that a read takes is added.
 	lastLook = 5 * time.Millisecond
@@ -90,7 +90,7 @@ func (r record) lastSpeaker() string {
 func (l *link) open(r record, s hook.Status, n notes, floor time.Time, c clock) bool {
 	wait := r.wait(c.store)
 	if wait > 0 || !s.RetryAt.IsZero() {
-		wait = max(wait, wait+spread()) // the sum may overflow
+		wait = max(wait, wait+c.spread()) // the sum may overflow
 	}
 	to := hook.Target{Position: positions[tripped], Until: later(c.local.Add(wait), floor)}
 	if !s.Down {
@@ -109,10 +109,13 @@ func (l *link) open(r record, s hook.Status, n notes, floor time.Time, c clock) 
 	return true
 }
 
-// spread returns a random delay of up to maxSpread. Each tenth of it is e times as likely as the one before, so the first
-// process is well ahead of the second whether there are ten or a thousand.
-func spread() time.Duration {
-	return time.Duration(float64(maxSpread) * max(1-rand.ExpFloat64()/10, 0))
+// maxSpread grows with the store's lag, as a slow store needs longer to tell the others of a probe.
+func (c clock) maxSpread() time.Duration { return baseSpread + 10*c.lag }
+
+// spread returns a random delay, so that processes do not probe together. Each tenth of the range is e times as likely
+// as the one before, so the first process is well ahead of the second whether there are ten or a thousand.
+func (c clock) spread() time.Duration {
+	return time.Duration(float64(c.maxSpread()) * max(1-rand.ExpFloat64()/10, 0))
 }
 
 // resume takes another's recovery. That closes a breaker which was open only on advice, and lets any other probe.

@@ -76,7 +76,6 @@ type outageNotes struct {
 // An ownTrip is an open period that the breaker's own results began.
 type ownTrip struct {
 	hook.Status
-	probed bool // a probe failed
 	repeat bool // the process had tried recently
 }
 
@@ -116,7 +115,7 @@ func (l *link) Changed(s hook.Status, cause hook.Cause) {
 		case cause == hook.Command:
 			n.commands = []hook.Status{s}
 		case s.Down:
-			n.trip = &ownTrip{s, !n.probedAt.IsZero(), isRecent(n.triedAt, s.Since)}
+			n.trip = &ownTrip{s, isRecent(n.triedAt, s.Since)}
 			n.ownUntil, n.rejected, n.failingSince = s.RetryAt, s.Rejected, cmp.Or(n.failingSince, s.Since)
 		default: // a stream may have answered and not yet ended, so the totals need not show this success
 			n.succeeded, n.lastSuccess = true, s.Since
@@ -144,7 +143,7 @@ func (l *link) Failed() {
 // Probing implements [hook.Observer]. Probes in quick succession are announced as one.
 func (l *link) Probing() {
 	l.edit(func(n *notes) {
-		if time.Since(n.probedAt) > maxSpread && !n.private {
+		if time.Since(n.probedAt) > baseSpread && !n.private {
 			n.probedAt = time.Now()
 			l.fleet.queue.add(l)
 		}

@@ -29,19 +29,21 @@ func (r record) refutes(failingSince time.Time, c clock) bool {
 	return r.Decision == recovered && !failingSince.IsZero() && r.Since.After(c.toStore(failingSince))
 }
 
-// firstTry reports whether all are waiting on the word of a process that had not tried of late. One that had, and probed
-// at the same moment, must not set them going again.
-func (r record) firstTry(now time.Time) bool { return !r.Repeat && r.wait(now) > 0 }
+// covers reports whether r already has the others wait for more than d, so that there is no need to tell them again.
+// That is not so if r is a repeat, which some of them ignore, and the news is not.
+func (r record) covers(d time.Duration, repeat bool, now time.Time) bool {
+	return r.wait(now) > max(d, 0) && (repeat || !r.Repeat)
+}
 
-// reportTrip leaves out a trip that is long over, and one that the stored period half covers: in a real outage every
-// process has such a trip to tell.
+// reportTrip leaves out a trip that is long over, and one that is half covered: in a real outage every process has
+// such a trip to tell.
 func (l *link) reportTrip(r record, t *ownTrip, c clock) record {
-	left, storedLeft := t.RetryAt.Sub(c.local), r.left(c.store)
-	if left < -storeTimeout || !t.probed && storedLeft > max(left/2, 0) {
+	left, repeat := t.RetryAt.Sub(c.local), t.repeat || r.Decision == tripped && r.By == l.fleet.id
+	if left < -storeTimeout || r.Lease.Holder != l.fleet.id && r.covers(left/2, repeat, c.store) {
 		return r
 	}
-	next := r.decide(tripped, l.fleet.id, c.toStore(t.Since), c.local.Sub(t.Since)+max(left, storedLeft))
-	next.Repeat = (t.repeat || r.Decision == tripped && r.By == l.fleet.id) && (!t.probed || !r.firstTry(c.store))
+	next := r.decide(tripped, l.fleet.id, c.toStore(t.Since), c.local.Sub(t.Since)+max(left, r.left(c.store)))
+	next.Repeat = repeat
 	next.Outage = outage{Began: c.toStore(t.Outage.Began), Periods: int32(min(t.Outage.Periods, maxCount)), Refused: t.Outage.Refused}
 	return next
 }
@@ -56,9 +58,7 @@ func (l *link) reportProbe(r record, s hook.Status, n notes, c clock) record {
 		if mine && r.Lease.left(c.store) > 0 {
 			r.Lease = lease{}
 		}
-	case r.firstTry(c.store) && r.Lease.Probing || repeat && r.wait(c.store) > 0:
-	case !isRecent(later(r.Until, r.Lease.Until), c.store):
-	default:
+	case !r.covers(0, repeat, c.store) && isRecent(later(r.Until, r.Lease.Until), c.store):
 		r.Repeat = repeat
 		r.Lease = lease{Holder: l.fleet.id, Since: c.store, Until: c.toStore(until), Probing: true}
 	}

@@ -80,7 +80,7 @@ func (l *link) merge(stored record, v view) record {
 	l.edit(func(n *notes) { given, n.commands = n.commands, nil })
 	for _, s := range given {
 		period := s.RetryAt.Sub(s.Since)
-		if rest := r.left(v.toStore(s.Since)); r.Manual && rest > 0 && (period-rest).Abs() <= maxSpread {
+		if rest := r.left(v.toStore(s.Since)); r.Manual && rest > 0 && (period-rest).Abs() <= v.maxSpread() {
 			period = rest // the breaker's period includes its spread, which must not add up from one Trip to the next
 		}
 		// With the lag, a command is never taken to be older than one that was stored before it was given.
