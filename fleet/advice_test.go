@@ -194,3 +194,19 @@ func TestHealthChecksSpareANewProcessForOneHold(t *testing.T) {
 		w.expect(closed, p)
 	})
 }
+
+func TestSuccessThatAFailureHasFollowedDoesNotRefuteATrip(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(settings{})
+		p.call(nil)
+		w.once(slowly, errUpstream)
+		synctest.Wait()
+		p.wire.cut.Store(true)
+		p.call(nil)
+		p.fail(1)
+		synctest.Wait()
+		p.wire.cut.Store(false)
+		time.Sleep(time.Second)
+		w.expect(open, p, w.start(slowly))
+	})
+}

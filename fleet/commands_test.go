@@ -1,6 +1,7 @@
 package fleet_test
 
 import (
+	"encoding/json"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -201,6 +202,27 @@ func TestUnwrittenCommandDoesNotWaitForItsPoll(t *testing.T) {
 		time.Sleep(time.Second + ms)
 		if got := w.did(w.admin.Get(w.Context(), "hosts/999")); !got.Forced {
 			w.Errorf("got %+v", got)
+		}
+	})
+}
+
+// The first release puts back any decision whose version is higher than the stored one.
+func TestVersionGrowsWhenAnOlderCommandArrivesLate(t *testing.T) {
+	simulate(t, func(w *world) {
+		version := func() int64 {
+			var r struct{ Version int64 }
+			w.must(json.Unmarshal([]byte(w.raw()), &r))
+			return r.Version
+		}
+		a, b := w.start(slowly), w.start(slowly)
+		a.wire.cut.Store(true)
+		a.Trip(time.Hour)
+		time.Sleep(time.Second)
+		b.fail(1)
+		before := version()
+		a.wire.cut.Store(false)
+		if time.Sleep(time.Second); !w.status().Manual || version() <= before {
+			w.Errorf("after version %d the record is %s", before, w.raw())
 		}
 	})
 }

@@ -73,7 +73,7 @@ func (r record) merge(other record, now time.Time) record {
 	return winner
 }
 
-// outranks puts the later force or Reset first, then the longer Trip, and then the later result.
+// outranks puts first a record that overrules the other, then a force, then the longer Trip, and then the later one.
 func (r record) outranks(other record, now time.Time) bool {
 	if r.overruled(other) || other.overruled(r) {
 		return r.Commanded > other.Commanded
@@ -83,9 +83,9 @@ func (r record) outranks(other record, now time.Time) bool {
 	) > 0
 }
 
-// overruled reports whether other knows of a force that r does not, or of a Reset that came after r.
+// overruled reports whether other knows of a force or Reset that came after r.
 func (r record) overruled(other record) bool {
-	return r.Commanded < other.Commanded && (other.forced() || r.Since.UnixMicro() <= other.Commanded)
+	return r.Commanded < other.Commanded && r.Since.UnixMicro() <= other.Commanded
 }
 
 func (r record) forced() bool { return positions[r.Decision].Forced }

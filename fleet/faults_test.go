@@ -3,6 +3,7 @@ package fleet_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -306,5 +307,79 @@ func TestWritesThatFailNowAndThenAreOneFault(t *testing.T) {
 			p.Reset()
 			synctest.Wait()
 		}
+	})
+}
+
+func TestAdviceIsTakenWhileWritesFail(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(slowly)
+		w.readOnly.Store(true)
+		w.put(fmt.Sprintf(`{"format":1,"decision":"trip","version":1,"until":%q,"period_ms":60000}`, time.Now().Add(time.Minute).Format(time.RFC3339)))
+		w.expect(open, p) // although it has failed to renew the record, which has no time of its last write
+		w.expectFaults(p, 1, errStore)
+	})
+}
+
+// A quirkyStore does what a test asks in place of Swap or Watch.
+type quirkyStore struct {
+	fleet.Store
+	swap  func(context.Context, string, fleet.Write) (bool, error)
+	watch func(context.Context, func(string)) error
+}
+
+func (s quirkyStore) Swap(ctx context.Context, name string, w fleet.Write) (bool, error) {
+	return s.swap(ctx, name, w)
+}
+
+func (s quirkyStore) Watch(ctx context.Context, changed func(string)) error {
+	return s.watch(ctx, changed)
+}
+
+func (w *world) connectTo(s fleet.Store, poll time.Duration) *process {
+	p := &process{fleet: fleet.New(s, fleet.Options{PollInterval: poll, OnError: func(error) {}})}
+	w.Cleanup(func() { p.fleet.Close() })
+	return p
+}
+
+func TestFailureWhoseWriteMayHaveLandedCountsOnce(t *testing.T) {
+	simulate(t, func(w *world) {
+		loseReply := func(ctx context.Context, name string, write fleet.Write) (bool, error) {
+			_, _ = w.store.Swap(ctx, name, write)
+			return false, errStore
+		}
+		w.share(w.connectTo(quirkyStore{w.store, loseReply, w.store.Watch}, time.Second), settings{}).fail(1)
+		time.Sleep(3 * time.Second)
+		w.expectStreak(1)
+	})
+}
+
+func TestWritesThatHangAreNotWaitedForOneByOne(t *testing.T) {
+	simulate(t, func(w *world) {
+		hang := func(ctx context.Context, _ string, _ fleet.Write) (bool, error) {
+			<-ctx.Done()
+			return false, ctx.Err()
+		}
+		p := w.connectTo(quirkyStore{w.store, hang, w.store.Watch}, time.Hour)
+		g := w.addGroup(p, settings{}, 0)
+		for _, key := range strings.Split("abcdefghijklmnop", "") {
+			g.Get(key).ForceOpen()
+		}
+		start := time.Now()
+		if err := p.fleet.Sync(w.Context()); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > 4*time.Second {
+			w.Errorf("Sync returned %v after %v", err, time.Since(start))
+		}
+	})
+}
+
+func TestEverythingIsReadWhenHintsReturn(t *testing.T) {
+	simulate(t, func(w *world) {
+		watchLate := func(ctx context.Context, changed func(string)) error {
+			time.Sleep(time.Second)
+			return w.store.Watch(ctx, changed)
+		}
+		p := w.share(w.connectTo(quirkyStore{w.store, w.store.Swap, watchLate}, 1000*time.Hour), slowly)
+		w.did(w.admin.ForceOpen(w.Context(), name))
+		time.Sleep(time.Second)
+		w.expectForced(open, p)
 	})
 }

@@ -402,3 +402,29 @@ func TestDryRunGroupWritesNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestMemberThatStartsFromAnOldTripHearsOfItsReset(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, g := w.startGroup(0)
+		w.did(w.admin.Create(w.Context(), "hosts/x"))
+		w.did(w.admin.Trip(w.Context(), "hosts/x", time.Hour))
+		synctest.Wait()
+		p.wire.cut.Store(true)
+		w.did(w.admin.Reset(w.Context(), "hosts/x"))
+		time.Sleep(time.Second)
+		w.expect(open, member(g, "x"))
+		p.wire.cut.Store(false)
+		time.Sleep(time.Second)
+		w.expect(closed, member(g, "x"))
+	})
+}
+
+// The first release finds the members of a group with no name only by this mark.
+func TestKeysOfAnUnnamedGroupAreMarked(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.addGroup(w.connect(fleet.Options{}), settings{}, 0).Get(name).ForceOpen()
+		if !strings.Contains(w.raw(), `"bare":true`) {
+			w.Errorf("the record is %s", w.raw())
+		}
+	})
+}

@@ -3,6 +3,7 @@ package fleet_test
 import (
 	"context"
 	"math/rand/v2"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -275,4 +276,49 @@ func TestMendedProcessIsNotKeptOutByABrokenOne(t *testing.T) {
 			w.expect(closed, mended)
 		})
 	}
+}
+
+func TestStreamThatHasAnsweredIsARecovery(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.once(slowly, errUpstream)
+		time.Sleep(time.Minute)
+		p, other := w.start(slowly), w.start(slowly)
+		permit, err := p.Allow(w.Context())
+		w.must(err)
+		permit.Answered()
+		w.expect(closed, p, other)
+	})
+}
+
+func TestSlowStoreWidensTheSpread(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.once(slowly, errUpstream)
+		end, longest := w.status().RetryAt, time.Duration(0)
+		for range 20 {
+			p := w.connect(fleet.Options{})
+			p.wire.slow.Store(true)
+			longest = max(longest, w.share(p, slowly).Snapshot().RetryAt.Sub(end))
+		}
+		if longest < spread+100*ms {
+			w.Errorf("with reads of 20 ms, the longest delay is %v", longest)
+		}
+	})
+}
+
+func TestRefusalsOfAllWhoProbeAddUp(t *testing.T) {
+	simulate(t, func(w *world) {
+		all := w.startMany(3, slowly)
+		all[0].fail(1)
+		synctest.Wait()
+		all[1].fail(100)
+		all[2].fail(100)
+		for _, p := range all[1:] {
+			time.Sleep(slowly.OpenTimeout + spread)
+			p.fail(1)
+			synctest.Wait()
+		}
+		if !strings.Contains(w.raw(), `"refused":200`) {
+			w.Errorf("the record is %s", w.raw())
+		}
+	})
 }
