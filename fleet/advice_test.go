@@ -195,18 +195,15 @@ func TestHealthChecksSpareANewProcessForOneHold(t *testing.T) {
 	})
 }
 
-func TestSuccessThatAFailureHasFollowedDoesNotRefuteATrip(t *testing.T) {
+// Where a third of all calls fail, every process has a failure before its next poll.
+func TestAnySuccessSinceATripRefutesIt(t *testing.T) {
 	simulate(t, func(w *world) {
-		p := w.start(settings{})
+		p, idle := w.start(settings{}), w.start(settings{})
 		p.call(nil)
 		w.once(slowly, errUpstream)
-		synctest.Wait()
-		p.wire.cut.Store(true)
+		w.expect(open, idle)
 		p.call(nil)
 		p.fail(1)
-		synctest.Wait()
-		p.wire.cut.Store(false)
-		time.Sleep(time.Second)
-		w.expect(open, p, w.start(slowly))
+		w.expect(closed, p, idle)
 	})
 }

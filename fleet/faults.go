@@ -16,6 +16,8 @@ type faults struct {
 	waiting chan error
 	// Each is set while that use of the store is failing.
 	loading, writing, listing, hinting atomic.Bool
+	// justWrote is set from a write until the next read.
+	justWrote atomic.Bool
 }
 
 // note takes the result of an operation, and reports an error unless the one before failed too. Cancelling is no fault.
@@ -27,6 +29,14 @@ func (f *faults) note(failing *atomic.Bool, err error) {
 	case f.waiting <- err:
 	default:
 	}
+}
+
+// noteLoad takes a failed read straight after a failed write for the same fault.
+func (f *faults) noteLoad(err error) {
+	if f.justWrote.Swap(false) && f.writing.Load() && err != nil {
+		f.loading.Store(true)
+	}
+	f.note(&f.loading, err)
 }
 
 func (f *faults) hintsFailed(err error) {

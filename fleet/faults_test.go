@@ -383,3 +383,15 @@ func TestEverythingIsReadWhenHintsReturn(t *testing.T) {
 		w.expectForced(open, p)
 	})
 }
+
+func TestStoreThatFailsDuringAWriteIsOneFault(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(slowly)
+		w.readOnly.Store(true)
+		p.ForceOpen()
+		synctest.Wait()
+		w.down.Store(true)
+		time.Sleep(time.Minute)
+		w.expectFaults(p, 1, errStore)
+	})
+}

@@ -87,7 +87,7 @@ func (f *Fleet) load(links []*link) ([]view, error) {
 		names[i] = l.name
 	}
 	views, err := load(ctx, f.store, names...)
-	f.faults.note(&f.faults.loading, err)
+	f.faults.noteLoad(err)
 	return views, err
 }
 

@@ -16,7 +16,7 @@ func (l *link) report(r record, s hook.Status, n notes, c clock) record {
 		return r
 	case n.trip != nil:
 		return l.reportTrip(r, n.trip, c)
-	case r.Decision == tripped && n.succeeded && s.Streak == 0:
+	case r.Decision == tripped && n.succeeded:
 		return r.decide(recovered, l.fleet.id, c.toStore(n.lastSuccess), 0)
 	case r.Decision == tripped:
 		r = l.reportProbe(r, s, n, c)

@@ -218,7 +218,7 @@ func (s *schedule) checkEnd() {
 	if standing >= 0 {
 		want = s.commands[standing]
 	}
-	if !want.forced && s.lastTrip.After(want.at) && stored.State == open {
+	if !want.forced && !s.lastTrip.IsZero() && !s.lastTrip.Before(want.at) && stored.State == open {
 		want.state = open // a Trip may be lost with its process, so it is required only below
 	}
 	if stored.State != want.state || stored.Forced != want.forced {
@@ -262,7 +262,7 @@ func runSchedule(w *world, seed uint64) {
 		func(a *actor) { a.breaker().fail(1) },
 		func(a *actor) { a.breaker().fail(3) },
 		func(a *actor) { a.breaker().call(nil) },
-		func(a *actor) { a.breaker().Trip(time.Second) },
+		func(a *actor) { a.breaker().Trip(time.Second); s.lastTrip = time.Now() }, // it may keep a longer one alive
 		s.trip,
 		func(a *actor) { s.give(a, command{state: open, forced: true}, (*breaker).ForceOpen) },
 		func(a *actor) { s.give(a, command{state: open, forced: true}, (*breaker).ForceOpen) },

@@ -129,6 +129,7 @@ func (l *link) write(v view, stored, next record) (record, error) {
 		return stored, errStale
 	}
 	f.faults.note(&f.faults.writing, err)
+	f.faults.justWrote.Store(true)
 	l.unlisted.Store(false)
 	return next, err
 }

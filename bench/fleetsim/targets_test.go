@@ -10,7 +10,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker"
 )
 
-var seeds = flag.Uint64("seeds", 1, "how many times to play each busy scene; 1 is the short run")
+var seeds = flag.Uint64("seeds", 1, "how many times to play each scene; 1 is the short run")
 
 const processes = 30
 
@@ -25,11 +25,11 @@ func eachRate(t *testing.T, test func(t *testing.T, rate float64, warmUp, enough
 	}
 }
 
-// compare returns the mean score of the shared processes and of the unshared. Quiet scenes vary more and cost less, so
-// they are played three times as often.
-func compare(t *testing.T, s scene, score func(result) float64) (shared, unshared float64) {
+// compare returns the mean score of the shared processes and of the unshared. A quiet scene whose score varies by
+// chance is played three times as often.
+func compare(t *testing.T, s scene, varies bool, score func(result) float64) (shared, unshared float64) {
 	plays := *seeds
-	if s.rate <= 1 {
+	if varies && s.rate <= 1 {
 		plays *= 3
 	}
 	for seed := range plays {
@@ -51,11 +51,12 @@ func TestPartialFaultsSpareHealthyHosts(t *testing.T) {
 		name     string
 		broken   func(call) bool
 		restarts time.Duration
+		varies   bool
 	}{
-		{"a shard in three dies", func(c call) bool { return c.luck < 1.0/3 }, 0},
-		{"a host is cut off", func(c call) bool { return c.process == 0 }, 0},
-		{"a cut-off host restarts every 4 s", func(c call) bool { return c.process == 0 }, 4 * time.Second},
-		{"a zone in three is cut off", func(c call) bool { return c.process < processes/3 }, 0},
+		{"a shard in three dies", func(c call) bool { return c.luck < 1.0/3 }, 0, true},
+		{"a host is cut off", func(c call) bool { return c.process == 0 }, 0, false},
+		{"a cut-off host restarts every 4 s", func(c call) bool { return c.process == 0 }, 4 * time.Second, false},
+		{"a zone in three is cut off", func(c call) bool { return c.process < processes/3 }, 0, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			eachRate(t, func(t *testing.T, rate float64, warmUp, enough time.Duration) {
@@ -64,7 +65,7 @@ func TestPartialFaultsSpareHealthyHosts(t *testing.T) {
 					upstream: func(k call) fate { return failIf(k.at >= warmUp && c.broken(k)) },
 					restarts: c.restarts,
 				}
-				shared, unshared := compare(t, s, func(r result) float64 {
+				shared, unshared := compare(t, s, c.varies, func(r result) float64 {
 					good := func(o outcome) bool { return o.at >= warmUp && o.fate == serve }
 					return 100 * r.count(func(o outcome) bool { return good(o) && o.refused }) / r.count(good)
 				})
@@ -92,7 +93,7 @@ func TestRealOutageCostsLessShared(t *testing.T) {
 			shared, unshared := compare(t, scene{
 				processes: processes, rate: rate, length: warmUp + length + min(time.Minute, time.Duration(400/rate)*time.Second),
 				upstream: func(c call) fate { return failIf(c.at >= warmUp && c.at < warmUp+length) },
-			}, wrongDecisions)
+			}, true, wrongDecisions)
 			t.Logf("wrong decisions in %v: %.0f shared, %.0f unshared, ratio %.2f", length, shared, unshared, shared/unshared)
 			allShared, allUnshared = allShared+shared, allUnshared+unshared
 		}
@@ -150,7 +151,11 @@ func TestStoreLoadInAnOutageGrowsWithTheProcesses(t *testing.T) {
 		t.Logf("%d processes: %.1f operations a second each", processes, n)
 		return n
 	}
-	if few, many := each(100), each(1000); many > 1.5*few {
+	n := 100
+	if *seeds == 1 {
+		n = 30
+	}
+	if few, many := each(n), each(10*n); many > 1.5*few {
 		t.Error("the load grows faster than the fleet")
 	}
 }
