@@ -97,18 +97,18 @@ func (l *link) spareLimit() int {
 	return 0
 }
 
-// linksFor returns the links of names. For a name that has none, but that a member of one of groups could have, it makes
-// a spare link, whose first sync shows whether it is worth keeping.
-func (f *Fleet) linksFor(groups []*group, names ...string) []*link {
-	for _, name := range names {
+// hint queues the links of name. If it has none, but a member of one of groups could have that name, it makes a spare
+// link, whose first sync shows whether it is worth keeping.
+func (f *Fleet) hint(groups []*group, name string) {
+	f.queue.addNamed(name, func() *link {
 		i := slices.IndexFunc(groups, func(g *group) bool { return strings.HasPrefix(name, g.prefix) })
-		if i >= 0 && checkName(name) == nil && len(f.queue.find(name)) == 0 {
-			l := &link{fleet: f, name: name, group: groups[i]}
-			l.detached.Store(true)
-			f.queue.keep(l, maxSpares)
+		if i < 0 || checkName(name) != nil {
+			return nil
 		}
-	}
-	return f.queue.find(names...)
+		l := &link{fleet: f, name: name, group: groups[i]}
+		l.detached.Store(true)
+		return l
+	})
 }
 
 // scan compares the store's list of names with the links, and returns its length. It reads the records of keys that
@@ -128,7 +128,10 @@ func (f *Fleet) scan(ctx context.Context, groups []*group) (int, error) {
 	slices.Reverse(names)
 	unlinked := slices.DeleteFunc(names, func(name string) bool { return len(groups) == 0 || len(f.queue.find(name)) > 0 })
 	for chunk := range slices.Chunk(unlinked, MaxLoad) {
-		if err = cmp.Or(err, f.await(ctx, f.linksFor(groups, chunk...))); ctx.Err() != nil || f.faults.loading.Load() {
+		for _, name := range chunk {
+			f.hint(groups, name)
+		}
+		if err = cmp.Or(err, f.await(ctx, nil)); ctx.Err() != nil || f.faults.loading.Load() {
 			break
 		}
 	}

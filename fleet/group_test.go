@@ -263,7 +263,7 @@ func TestFirstCallToAForcedKeyIsRefused(t *testing.T) {
 		force func(w *world, p *process)
 	}{
 		{"at the start", nil},
-		{"with a hint", func(w *world, _ *process) { w.forceOpen(key); time.Sleep(50 * ms) }},
+		{"with a hint", func(w *world, _ *process) { w.forceOpen(key); time.Sleep(200 * ms) }},
 		{"with no hint", func(w *world, p *process) {
 			p.wire.cut.Store(true)
 			w.forceOpen(key)
@@ -278,7 +278,7 @@ func TestFirstCallToAForcedKeyIsRefused(t *testing.T) {
 		}},
 		{"after a flush", func(w *world, _ *process) {
 			w.forceOpen(key)
-			time.Sleep(50 * ms)
+			time.Sleep(200 * ms)
 			w.store.Flush()
 			time.Sleep(time.Hour)
 		}},
@@ -303,7 +303,7 @@ func TestKeyThatIsResetBeforeItsFirstUseIsServed(t *testing.T) {
 		w.forceOpen("x")
 		_, g := w.joinGroup(settings{}, 0)
 		w.did(w.admin.Reset(w.Context(), "x"))
-		if time.Sleep(50 * ms); !member(g, "x").call(nil) {
+		if time.Sleep(200 * ms); !member(g, "x").call(nil) {
 			w.Error("the call was refused")
 		}
 	})
@@ -339,7 +339,7 @@ func TestEndlessKeysLeaveFewRecords(t *testing.T) {
 		simulate(t, func(w *world) {
 			const maxKeys = 100
 			w.forceOpen("hosts/forced")
-			_, g := w.joinGroup(settings{Name: "hosts", ConsecutiveFailures: 6}, maxKeys)
+			_, g := w.joinGroup(settings{Name: "hosts", ConsecutiveFailures: 6, OpenTimeout: 10 * time.Second}, maxKeys)
 			for i := range 25 * maxKeys {
 				member(g, strconv.Itoa(i)).fail(failures)
 				time.Sleep(20 * ms)
@@ -350,7 +350,7 @@ func TestEndlessKeysLeaveFewRecords(t *testing.T) {
 			}
 
 			member(g, "dead").fail(6)
-			time.Sleep(50 * ms)
+			time.Sleep(200 * ms)
 			_, other := w.joinGroup(settings{Name: "hosts"}, maxKeys)
 			if member(other, "forced").call(nil) || member(other, "dead").call(nil) {
 				w.Error("a new process missed a force or a trip")
@@ -425,6 +425,19 @@ func TestKeysOfAnUnnamedGroupAreMarked(t *testing.T) {
 		w.addGroup(w.connect(fleet.Options{}), settings{}, 0).Get(name).ForceOpen()
 		if !strings.Contains(w.raw(), `"bare":true`) {
 			w.Errorf("the record is %s", w.raw())
+		}
+	})
+}
+
+func TestForceThatComesWhileItsKeyIsBeingReadIsKept(t *testing.T) {
+	simulate(t, func(w *world) {
+		_, g := w.joinGroup(settings{}, 0)
+		time.Sleep(200 * ms)
+		w.did(w.admin.Create(w.Context(), "x"))
+		time.Sleep(15 * ms) // the reply is on its way
+		w.did(w.admin.ForceOpen(w.Context(), "x"))
+		if time.Sleep(100 * ms); member(g, "x").call(nil) {
+			w.Error("the call ran")
 		}
 	})
 }

@@ -119,7 +119,8 @@ func (f *Fleet) watch() {
 	for {
 		err := f.store.Watch(f.ctx, func(name string) {
 			if name != "" {
-				f.queue.add(f.linksFor(f.sharedGroups(), name)...)
+				f.hint(f.sharedGroups(), name)
+				f.queue.add()
 				return
 			}
 			if failures.Swap(0) >= lasting {

@@ -42,6 +42,9 @@ func (q *queue) keep(l *link, limit int) {
 	pending := l.read().pending()
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if _, queued := q.next.links[l]; queued && l.spare {
+		return // its record may have changed since it was read
+	}
 	others := slices.DeleteFunc(q.links[l.name], func(other *link) bool { return other == l })
 	if l.spare {
 		q.spares--
@@ -95,6 +98,21 @@ func (q *queue) addLater(links ...*link) *round {
 		}
 	}
 	return q.next
+}
+
+// addNamed is addLater for the links of name. If there are none and there is room, it first enters what newSpare makes.
+func (q *queue) addNamed(name string, newSpare func() *link) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.links[name]) == 0 && q.spares < maxSpares {
+		if l := newSpare(); l != nil {
+			q.links[name], l.spare = []*link{l}, true
+			q.spares++
+		}
+	}
+	for _, l := range q.links[name] {
+		q.next.links[l] = struct{}{}
+	}
 }
 
 func (q *queue) take() *round {
