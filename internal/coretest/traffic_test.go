@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -167,3 +169,16 @@ func (w *world) rule() Rule {
 	o, _ := w.Outage()
 	return o.Rule
 }
+
+// pace makes instant calls, gap apart, whose results are the letters of pattern: S for a success, and F for a failure.
+func (w *world) pace(gap time.Duration, times int, pattern string) {
+	for _, letter := range strings.Repeat(pattern, times) {
+		_ = w.Call(map[rune]error{'F': ErrDown}[letter])
+		time.Sleep(gap)
+	}
+}
+
+type retryAfter time.Duration
+
+func (retryAfter) Error() string               { return http.StatusText(http.StatusTooManyRequests) }
+func (d retryAfter) RetryAfter() time.Duration { return time.Duration(d) }

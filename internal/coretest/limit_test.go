@@ -1,0 +1,143 @@
+package coretest
+
+import (
+	"sync/atomic"
+	"testing"
+	"time"
+
+	. "github.com/circuitbreaker/circuitbreaker"                      //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker/internal/testkit/rig" //nolint:revive // likewise
+)
+
+func TestLimitHoldsAnOverloadedUpstreamAtItsCapacity(t *testing.T) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		call := within(time.Second, w.calling(server(always(10*ms))))
+		w.offer(50, 10*time.Second, call)
+		Equal(t, w.Snapshot().Limit, 0)
+		Between(t, w.offer(400, 30*time.Second, call).served.Load(), 2850, 3000)
+		Between(t, w.Snapshot().Limit, 8, 20)
+		Equal(t, []any{w.trips(), w.rule()}, []any{uint64(0), RuleOverload})
+
+		var held []*Permit
+		for p, err := w.Allow(w.ctx); err == nil; p, err = w.Allow(w.ctx) {
+			held = append(held, p)
+		}
+		Equal(t, w.Refusal(ErrOpenState).Error(), "circuit breaker is closed but limiting calls to an overloaded upstream")
+		for _, p := range held {
+			p.Cancel()
+		}
+
+		w.offer(50, 2*time.Second, call)
+		Equal(t, w.offer(50, 15*time.Second, call).refused.Load(), 0)
+		Equal(t, []any{w.Snapshot().Limit, w.rule()}, []any{0, Rule("")})
+	})
+}
+
+func TestSettingsThatRuleOutTheLimit(t *testing.T) {
+	for name, c := range map[string]struct {
+		s    Settings
+		lift func(*world)
+	}{
+		"a trip rule":   {s: Settings{FailureRate: 1, MinCalls: 1e6}},
+		"MaxConcurrent": {s: Settings{MaxConcurrent: 1000}},
+		"Configure":     {lift: func(w *world) { _ = w.Configure(Settings{MaxConcurrent: 1000}) }},
+		"Reset":         {lift: func(w *world) { w.Reset() }},
+		"ForceClosed":   {lift: func(w *world) { w.ForceClosed(); w.offer(400, time.Second, w.calling(hangs)) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, c.s, func(t *testing.T, w *world) {
+				w.offer(400, time.Second, within(time.Second, w.calling(server(always(10*ms)))))
+				if c.lift != nil {
+					Between(t, w.Snapshot().Limit, 1, 100)
+					c.lift(w)
+				}
+				Equal(t, []any{w.Snapshot().Limit, w.rule()}, []any{0, Rule("")})
+			})
+		})
+	}
+}
+
+func TestDryRunCoversTheLimit(t *testing.T) {
+	inWorld(t, Settings{DryRun: true}, func(t *testing.T, w *world) {
+		f := w.offer(400, time.Second, within(time.Second, w.calling(server(always(10*ms)))))
+		Equal(t, f.refused.Load(), 0)
+		Between(t, w.Snapshot().Limit, 1, 100)
+		Between(t, w.Counts().Rejected, 100, 400)
+	})
+}
+
+func TestRelapseByTimeoutsLeavesALimit(t *testing.T) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		for _, most := range []int{0, 40} {
+			w.warmUp(100, 20*ms)
+			w.offer(100, 3*time.Second, within(time.Second, w.calling(hangs)))
+			Between(t, w.Snapshot().Limit, most/3, most)
+		}
+		w.offer(100, 3*time.Second, within(time.Second, w.calling(takes(20*ms, nil))))
+		Equal(t, w.offer(100, 15*time.Second, within(time.Second, w.calling(takes(20*ms, nil)))).refused.Load(), 0)
+		Equal(t, w.Snapshot().Limit, 0)
+	})
+}
+
+func TestCallsThatNeverEndCannotHoldTheLimit(t *testing.T) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		w.offer(40, 10*time.Second, within(time.Second, w.calling(server(always(50*ms)))))
+		Between(t, w.Snapshot().Limit, 1, 11)
+		w.offer(40, time.Second, w.calling(hangs))
+		w.offer(10, 10*time.Second, w.calling(takes(ms, nil)))
+		Equal(t, w.offer(10, 10*time.Second, w.calling(takes(ms, nil))).refused.Load(), 0)
+	})
+}
+
+func TestUpstreamThatBecomesSlowerIsNotLimitedForLong(t *testing.T) {
+	for _, rate := range []float64{10, 200} {
+		inWorld(t, Settings{}, func(t *testing.T, w *world) {
+			w.offer(3*rate, 10*time.Second, within(time.Second, w.calling(server(always(time.Second/time.Duration(2*rate))))))
+			Between(t, w.Snapshot().Limit, 1, 100)
+			slower := within(time.Second, w.calling(takes(700*ms, nil)))
+			w.offer(rate, 40*time.Second, slower)
+			Between(t, w.offer(rate, 20*time.Second, slower).refusedShare(), 0, 0.01)
+		})
+	}
+}
+
+func TestTimeoutAfterSlowSuccessesBeginsALimit(t *testing.T) {
+	for latency, limited := range map[time.Duration]bool{20 * ms: false, 600 * ms: true} {
+		inWorld(t, Settings{}, func(t *testing.T, w *world) {
+			w.warmUp(10, 20*ms)
+			for range 4 {
+				for range 3 {
+					_ = w.Run(w.ctx, takes(latency, nil))
+				}
+				_ = within(time.Second, w.calling(hangs))(w.ctx)
+			}
+			Equal(t, len(w.Outages()) > 0, limited)
+			Equal(t, w.trips(), 0)
+		})
+	}
+}
+
+func TestLimitGoesByTheLongerDeadline(t *testing.T) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		call := w.calling(server(always(10 * ms)))
+		w.beside(150, within(2*time.Second, call))
+		Sleep(10 * time.Second)
+		w.beside(150, within(400*ms, call))
+		for range 100 {
+			Sleep(100 * ms)
+			Between(t, w.Snapshot().Limit, 18, 40)
+		}
+	})
+}
+
+func TestLimitAimsLowAgainAfterASlowSpell(t *testing.T) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		var service atomic.Int64
+		call := within(time.Second, w.calling(server(func() time.Duration { return time.Duration(service.Load()) })))
+		for _, d := range []time.Duration{10 * ms, 500 * ms, 10 * ms} {
+			service.Store(int64(d))
+			w.offer(200, 40*time.Second, call)
+		}
+		Between(t, w.Snapshot().Limit, 8, 30)
+	})
+}
