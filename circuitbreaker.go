@@ -227,11 +227,11 @@ func (cb *CircuitBreaker) describe(s state) description {
 	return s.describe()
 }
 
-// forceTransition moves to next from whatever state is current. Repeating a force does nothing.
+// forceTransition moves to next from whatever state is current. Repeating a force only tells the fleet.
 func (cb *CircuitBreaker) forceTransition(next state) {
 	for force := cb.describe(next).force; ; {
 		s := cb.freshState()
-		if force != notForced && force == cb.describe(s).force || cb.transition(s, next) {
+		if force != notForced && force == cb.describe(s).force && cb.shareRepeat(s) || cb.transition(s, next) {
 			return
 		}
 	}

@@ -35,6 +35,19 @@ func (cb *CircuitBreaker) shareChange(was state) {
 	}
 }
 
+// shareRepeat tells the fleet that the force of s has been given again, which outranks a Reset that this process has
+// missed. It reports false if s is no longer current.
+func (cb *CircuitBreaker) shareRepeat(s state) bool {
+	cb.mu.Lock()
+	defer cb.mu.Unlock()
+	if o := cb.observer.Load(); o != nil && cb.state() == s {
+		status := cb.status()
+		status.Since = time.Now()
+		(*o).Changed(status, hook.Command)
+	}
+	return cb.state() == s
+}
+
 func (o origin) cause() hook.Cause {
 	if o.rule == RuleHealthCheck {
 		return hook.HealthCheck

@@ -226,3 +226,22 @@ func TestVersionGrowsWhenAnOlderCommandArrivesLate(t *testing.T) {
 		}
 	})
 }
+
+func TestRepeatedForceIsALaterCommand(t *testing.T) {
+	for want, force := range map[bool]func(*process){false: (*process).ForceOpen, true: (*process).ForceClosed} {
+		simulate(t, func(w *world) {
+			a, b := w.start(slowly), w.start(slowly)
+			force(a)
+			time.Sleep(time.Second)
+			a.wire.cut.Store(true)
+			b.Reset()
+			time.Sleep(time.Second)
+			force(a)
+			a.wire.cut.Store(false)
+			time.Sleep(time.Second)
+			if !b.Snapshot().Forced || b.call(nil) != want {
+				w.Errorf("the record is %s", w.raw())
+			}
+		})
+	}
+}

@@ -174,9 +174,6 @@ func (s *schedule) give(a *actor, c command, do func(*circuitbreaker.CircuitBrea
 	time.Sleep(2 * time.Second)
 	synctest.Wait()
 	p := a.breaker()
-	if now := p.Snapshot(); c.forced && now.Forced && now.Generation.State == c.state {
-		return
-	}
 	c.at = time.Now()
 	s.commands = append(s.commands, c)
 	do(p.CircuitBreaker)

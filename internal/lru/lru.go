@@ -117,13 +117,6 @@ func (m *Map[V]) All(yield func(V) bool) {
 	}
 }
 
-// Room returns how many values can be added before one is evicted.
-func (m *Map[V]) Room() int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return max(m.limit-m.size(), 0)
-}
-
 // Locked runs fn while no value can be added or evicted.
 func (m *Map[V]) Locked(fn func()) {
 	m.mu.Lock()

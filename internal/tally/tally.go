@@ -150,14 +150,6 @@ func (t *Tally) Answer(good bool) {
 	}
 }
 
-// EditStreak replaces the number of failures in a row with what edit makes of the present counts. edit runs
-// under t's lock.
-func (t *Tally) EditStreak(edit func(Counts) uint64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.setStreak(edit(t.counts()))
-}
-
 // SetWindow replaces the window with the one that open makes from the results so far, or with none if that is nil.
 func (t *Tally) SetWindow(open func(total window.Results) window.Window) {
 	t.mu.Lock()
