@@ -14,6 +14,24 @@ import (
 	. "github.com/circuitbreaker/circuitbreaker/internal/testkit/rig" //nolint:revive // likewise
 )
 
+func TestLifeCycle(t *testing.T) {
+	Bubble(t, Settings{ConsecutiveFailures: 20, OpenTimeout: 30 * time.Second}, func(_ *testing.T, r *Rig) {
+		r.Is(StateClosed)
+		r.Calls(19, ErrDown)
+		r.Is(StateClosed)
+		r.Calls(1, ErrDown)
+		r.Is(StateOpen)
+		Sleep(10 * time.Second)
+		r.Is(StateOpen)
+		Sleep(20 * time.Second)
+		r.Is(StateHalfOpen)
+		r.Calls(1, nil)
+		r.Is(StateClosed)
+		r.Calls(20, ErrDown)
+		r.Is(StateOpen)
+	})
+}
+
 func TestClosedRules(t *testing.T) {
 	type run struct {
 		n      int

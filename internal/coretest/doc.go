@@ -1,3 +1,3 @@
-// Package coretest holds the tests of the root package that are not about one state or the context itself: calls,
-// settings, groups, subscribers, and agreement with a model of the manual.
+// Package coretest tests the root package as its users see it: calls, settings, groups, subscribers, outages, the
+// default rule, and agreement with a model of the manual.
 package coretest

@@ -141,3 +141,15 @@ func TestLimitAimsLowAgainAfterASlowSpell(t *testing.T) {
 		Between(t, w.Snapshot().Limit, 8, 30)
 	})
 }
+
+func TestWorkersThatQueueWithinTheirDeadlineAreNotLimited(t *testing.T) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		call := within(time.Second, w.calling(server(always(8*ms))))
+		w.offer(20, 5*time.Second, call)
+		for range 100 {
+			w.retrying(call, false)
+		}
+		Sleep(20 * time.Second)
+		Equal(t, []uint64{w.Counts().Rejected, w.Counts().Failures}, []uint64{0, 0})
+	})
+}

@@ -173,7 +173,7 @@ func TestWhichFailedProbesLeaveOthersAChance(t *testing.T) {
 }
 
 func TestTrialWaitsForCallsThatComeInGroups(t *testing.T) {
-	inWorld(t, Settings{}, func(_ *testing.T, w *world) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
 		for range 30 {
 			w.Calls(100, nil)
 			Sleep(time.Second)
@@ -182,7 +182,7 @@ func TestTrialWaitsForCallsThatComeInGroups(t *testing.T) {
 		w.pace(0, 5, "S")
 		Sleep(time.Second)
 		w.pace(100*ms, 4, "F")
-		w.Is(StateHalfOpen)
+		Equal(t, w.Counts().Failures, 4)
 	})
 }
 

@@ -75,7 +75,7 @@ func (l *limit) loosen(now, patience time.Duration, ignored uint64, r *round) {
 // alarm: nothing has timed out, and cutting it has made no call quicker.
 func (l *limit) adjust(r *round, target, deadline time.Duration) (needed bool) {
 	defer func() { l.refusals = 0 }()
-	steps := math.Floor(math.Log(float64(r.least)/float64(target)/l.relaxed) / math.Log(step)) // by which r missed the target
+	steps := l.stepsOver(target, r.least)
 	if c := &l.cuts; steps >= 0 && r.least >= c.latency*4/5 {
 		// The cuts so far have made no call quicker. With a third of the calls, or one at a time, they are not queueing.
 		// A near miss may be due to other processes, and has to last.
@@ -84,7 +84,7 @@ func (l *limit) adjust(r *round, target, deadline time.Duration) (needed bool) {
 			return false
 		}
 		if farOff || c.load >= 8 && r.load() <= c.load/3 || c.atOne >= 8*deadline {
-			l.relaxed *= math.Pow(step, max(steps, 1))
+			l.relaxed *= math.Pow(step, max(l.stepsOver(target, r.mean()), 1))
 		}
 	} else if l.relaxed > 1 && steps < -2 {
 		l.relaxed /= step
@@ -101,6 +101,11 @@ func (l *limit) adjust(r *round, target, deadline time.Duration) (needed bool) {
 	l.set(min(max(l.calls, aim), 2*l.calls))
 	l.cuts = cuts{}
 	return true
+}
+
+// stepsOver returns by how many whole steps latency is over the relaxed target. It is negative for one that is under.
+func (l *limit) stepsOver(target, latency time.Duration) float64 {
+	return math.Floor(math.Log(float64(latency)/float64(target)/l.relaxed) / math.Log(step))
 }
 
 func (l *limit) cut(r *round, aim float64) {

@@ -39,8 +39,11 @@ type queue struct {
 	least    time.Duration // the latency with no queue
 	round    round
 	lastMean time.Duration
-	rising   bool   // the last round's quickest call was slower than the mean of the round before
-	limit    *limit // nil if there is none
+	waiting  int32 // calls, at the end of the last round
+	// rising says that the last round's quickest call was slower than the mean of the round before, and that more calls
+	// were waiting. A fixed number of workers can queue without ever running out of time.
+	rising bool
+	limit  *limit // nil if there is none
 }
 
 // target returns the latency to aim for: well within the deadline, but with enough of a queue to keep the upstream busy.
@@ -90,7 +93,8 @@ func (q *queue) succeeded(c Call, p tally.Progress) {
 	if q.limit != nil {
 		q.limit.adjustedAt, q.limit.ignored = c.Ended, p.Ignored
 	}
-	q.rising = q.lastMean > 0 && r.least > q.lastMean
+	waiting := int32(p.Waiting)
+	q.rising, q.waiting = q.lastMean > 0 && r.least > q.lastMean && waiting > q.waiting+q.waiting/16, waiting
 	if q.limit != nil && !q.limit.adjust(r, q.target(), q.deadline) {
 		q.limit, q.least, q.rising = nil, r.least, false
 	} else if q.limit == nil && !q.rising { // an upstream may simply become slower
@@ -104,7 +108,7 @@ func (q *queue) succeeded(c Call, p tally.Progress) {
 // wait for.
 func (q *queue) growing(waiting int) bool {
 	r := &q.round
-	if q.deadline == 0 || !q.rising {
+	if q.deadline == 0 || !q.rising || waiting <= int(q.waiting) {
 		return false
 	}
 	growth := float64(waiting) / r.load()
