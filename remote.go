@@ -5,6 +5,7 @@ import (
 
 	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
+	"github.com/circuitbreaker/circuitbreaker/internal/outage"
 )
 
 func init() {
@@ -128,6 +129,8 @@ func (r remote) Move(generation uint64, to hook.Target) bool {
 		return false
 	}
 	switch {
+	case !to.Outage.Ended.IsZero():
+		return r.joinEndedOutage(from, to.Outage)
 	case to.Forced && to.Down:
 		return r.swap(from, r.cb.newForcedOpen(ReasonRemote))
 	case to.Forced:
@@ -139,6 +142,8 @@ func (r remote) Move(generation uint64, to hook.Target) bool {
 	}
 	moved := r.openUntil(from, to.Until)
 	if moved && to.Outage.Periods > 0 {
+		r.cb.mu.Lock()
+		defer r.cb.mu.Unlock()
 		r.joinOutage(to.Outage)
 	}
 	return moved
@@ -171,9 +176,25 @@ func (r remote) lengthen(from state, until time.Time) bool {
 	return ok && r.cb.state() == from && s.force == notForced && s.deadline.At().Sub(until) < time.Second && s.lengthen(until)
 }
 
-func (r remote) joinOutage(o hook.Outage) {
+// joinEndedOutage leaves the backoff as if the breaker had been through o, except that it counts no trip.
+func (r remote) joinEndedOutage(from state, o hook.Outage) bool {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
+	if r.cb.state() != from {
+		return false
+	}
+	var b outage.Backoff
+	b.Open(o.Began, 0)
+	b.WasOpen(o.LastPeriod)
+	b.Close(o.Ended)
+	b.Trips = r.cb.backoff.Trips
+	r.cb.backoff = b
+	r.joinOutage(o)
+	return true
+}
+
+// joinOutage runs under the breaker's lock.
+func (r remote) joinOutage(o hook.Outage) {
 	// RefusedAtBegin may wrap around; only its distance from the total is ever read.
 	b := &r.cb.backoff
 	b.Began, b.Periods, b.RefusedAtBegin = o.Began, o.Periods, r.cb.status().Rejected-o.Refused

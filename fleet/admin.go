@@ -39,7 +39,7 @@ type Status struct {
 	Left    time.Duration // until RetryAt
 	Prober  string        // the process whose probe is in flight, if any
 
-	Failures    uint64 // in a row, across processes; one that is older than the default StreakExpiry counts as 0
+	Failures    uint64 // in a row, across processes; 0 once their StreakExpiry has passed
 	LastFailure time.Time
 }
 
@@ -197,9 +197,10 @@ func (v view) status() Status {
 	if err != nil {
 		return Status{Name: v.name, Err: err}
 	}
+	expiry := cmp.Or(time.Duration(r.Streak.ExpiryMS)*time.Millisecond, defaultStreakExpiry)
 	s := Status{
 		Name: v.name, Forced: r.forced(), Manual: r.Manual, Since: r.Since, By: r.By, Note: r.Note, Left: r.left(v.store),
-		Failures: r.Streak.count(v.store, defaultStreakExpiry), LastFailure: r.Streak.Last,
+		Failures: r.failures(v.store, expiry), LastFailure: r.Streak.Last,
 	}
 	switch {
 	case s.Left > 0:

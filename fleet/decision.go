@@ -34,7 +34,7 @@ var commands = map[hook.Position]decision{
 	positions[reset]: reset, positions[tripped]: tripped, positions[forcedOpen]: forcedOpen, positions[forcedClosed]: forcedClosed,
 }
 
-// decide returns the record that follows r when a process takes the decision d. Only a trip has a period.
+// decide returns the record that follows r when a process takes the decision d. Only a trip has a period of its own.
 func (r record) decide(d decision, by string, at time.Time, period time.Duration) record {
 	next := record{
 		Format: format, Decision: d, Since: at, Commanded: r.Commanded, Bare: r.Bare, Outage: r.Outage,

@@ -29,7 +29,7 @@ func (l *link) obey(r record, c clock) bool {
 	s, n := l.look()
 	// A Reset from before the link's first look at the record is old news, unless the breaker has been where it
 	// is for longer, or was put there by the fleet.
-	wasReset := r.Commanded > l.commanded && (l.counted.Generation > 0 || n.accompanied || c.toLocal(time.UnixMicro(r.Commanded)).After(s.Since))
+	wasReset := r.Commanded > l.commanded && (l.synced || n.waited || c.toLocal(time.UnixMicro(r.Commanded)).After(s.Since))
 	moved := true
 	switch {
 	case l.detached.Load():
@@ -59,12 +59,16 @@ func (l *link) follow(r record, c clock) bool {
 	switch {
 	case r.Decision == recovered && s.Down:
 		moved = l.resume(s, n, c)
+	case r.Decision == recovered && !l.synced && r.Outage.Periods > 0:
+		ended := r.Outage.local(c)
+		ended.Ended, ended.LastPeriod = c.toLocal(r.Since), r.period()
+		moved = l.breaker.Move(s.Generation, hook.Target{Outage: ended})
 	case r.Decision != tripped:
 	case s.Down && r.lastSpeaker() == l.fleet.id && (r.Lease.Probing || !n.accompanied):
 		// It does not wait for its own probe, nor for others if it has heard of none.
 	case !s.Down && s.Streak == 0 && isRecent(n.lastSuccess, c.local):
 		return true // its own calls succeed, but the next may not
-	case r.Repeat && n.accompanied && s.Rejected > n.rejected && !isRecent(later(n.triedAt, n.probedAt), c.local):
+	case r.Repeat && n.waited && s.Rejected > n.rejected && !isRecent(later(n.triedAt, n.probedAt), c.local):
 		// A process that keeps failing must not keep out one that has calls to make and has not tried.
 	default:
 		moved = l.open(r, s, n, n.ownUntil, c)
@@ -92,21 +96,23 @@ func (l *link) open(r record, s hook.Status, n notes, floor time.Time, c clock) 
 	if wait > 0 || !s.RetryAt.IsZero() {
 		wait = max(wait, wait+c.spread()) // the sum may overflow
 	}
-	to := hook.Target{Position: positions[tripped], Until: later(c.local.Add(wait), floor)}
+	to := hook.Target{Position: positions[tripped], Until: later(c.local.Add(wait), floor), Outage: r.Outage.local(c)}
 	if !s.Down {
 		n.rejected = s.Rejected
 	}
-	if o := r.Outage; o.Periods > 0 {
-		// Its own refusals count too, so that a larger fleet, whose probes cost each process less, has shorter periods.
-		to.Outage = hook.Outage{Began: c.toLocal(o.Began), Periods: int(o.Periods), Refused: o.Refused + s.Rejected - n.rejected}
-	}
+	// Its own refusals count too, so that a larger fleet, whose probes cost each process less, has shorter periods.
+	to.Outage.Refused += s.Rejected - n.rejected
 	if !l.breaker.Move(s.Generation, to) {
 		return false
 	}
 	l.followed = r.news()
-	l.edit(func(now *notes) { now.accompanied, now.rejected = true, n.rejected })
+	l.edit(func(now *notes) { now.waited, now.accompanied, now.rejected = true, l.synced, n.rejected })
 	l.syncIn(to.Until.Sub(c.local) - lastLook - 2*c.lag)
 	return true
+}
+
+func (o outage) local(c clock) hook.Outage {
+	return hook.Outage{Began: c.toLocal(o.Began), Periods: int(o.Periods), Refused: o.Refused}
 }
 
 // maxSpread grows with the store's lag, as a slow store needs longer to tell the others of a probe.

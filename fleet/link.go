@@ -34,6 +34,7 @@ type link struct {
 	timer *time.Timer
 
 	// These belong to the sync under way.
+	synced    bool        // the breaker has taken up what was stored
 	unwritten bool        // known has a decision that the store lacks
 	commanded int64       // the last force or Reset that the breaker has obeyed
 	followed  news        // the last that the breaker has acted on
@@ -69,8 +70,9 @@ type outageNotes struct {
 	triedAt      time.Time // the latest probe or failed health check before it
 	failingSince time.Time // zero after a success
 	private      bool      // another process has succeeded since then, so the fault is probably this one's
-	accompanied  bool      // the breaker has waited for another process
-	rejected     uint64    // its refusals when it first did, or last failed
+	waited       bool      // the breaker has been opened on the record's word
+	accompanied  bool      // and not only by what was stored before it was shared, so another process is running
+	rejected     uint64    // its refusals when it first waited, or last failed
 }
 
 // An ownTrip is an open period that the breaker's own results began.

@@ -56,6 +56,13 @@ func TestPeriodsGrowAcrossProcesses(t *testing.T) {
 			}
 
 			w.once(s, nil)
+			time.Sleep(time.Second)
+			w.once(s, errUpstream)
+			if left := w.status().Left; left < 24*time.Second {
+				w.Errorf("after a brief recovery the period is %v", left)
+			}
+			time.Sleep(time.Minute)
+			w.once(s, nil)
 			time.Sleep(time.Minute)
 			w.once(s, errUpstream)
 			if left := w.status().Left; left > 300*ms {
@@ -143,7 +150,6 @@ func TestLoneProcessIsAdmittedAtRetryAt(t *testing.T) {
 					w.must(p.fleet.Close())
 					p = w.start(s)
 				}
-				synctest.Wait()
 				if time.Sleep(time.Until(p.Snapshot().RetryAt)); !p.call(result) {
 					w.Fatalf("call %d was refused; the record is %s", i, w.raw())
 				}
@@ -225,20 +231,44 @@ func TestNobodyWaitsForAProbeLongAfterTheTrip(t *testing.T) {
 }
 
 func TestRunsOfOneCallDecideATrialOfSeveral(t *testing.T) {
-	simulate(t, func(w *world) {
-		s := slowly
-		s.ProbeSuccesses, s.ProbeFailures = 2, 2
-		w.once(s, errUpstream)
-		for _, step := range []struct {
-			result error
-			want   circuitbreaker.State
-		}{{&circuitbreaker.RejectedError{}, halfOpen}, {errUpstream, halfOpen}, {errUpstream, open}, {nil, closed}} {
-			time.Sleep(time.Minute)
-			if !w.once(s, step.result) || w.status().State != step.want {
-				w.Fatalf("after a probe that gave %v the record is %s", step.result, w.raw())
+	for _, between := range []time.Duration{time.Minute, 6 * time.Hour} {
+		simulate(t, func(w *world) {
+			s := slowly
+			s.ProbeSuccesses, s.ProbeFailures = 2, 2
+			w.once(s, errUpstream)
+			for _, step := range []struct {
+				result error
+				want   circuitbreaker.State
+			}{{&circuitbreaker.RejectedError{}, halfOpen}, {errUpstream, halfOpen}, {errUpstream, open}, {nil, closed}} {
+				time.Sleep(between)
+				if !w.once(s, step.result) || w.status().State != step.want {
+					w.Fatalf("runs %v apart: after a probe that gave %v the record is %s", between, step.result, w.raw())
+				}
 			}
-		}
-	})
+		})
+	}
+}
+
+// No call is refused in order to ask who probes, so calls that come before the first announcement all pass.
+func TestBurstAfterQuietProbesUntilTheFirstIsAnnounced(t *testing.T) {
+	for apart, most := range map[time.Duration]int64{0: 100, ms: 1} {
+		simulate(t, func(w *world) {
+			all := w.startMany(100, slowly)
+			all[0].fail(1)
+			time.Sleep(35 * time.Second)
+			var probes atomic.Int64
+			for _, p := range all {
+				w.traffic(p, 20*ms, counting(&probes, time.Second, nil))
+				time.Sleep(apart)
+			}
+			time.Sleep(800 * ms)
+			if got := probes.Load(); got == 0 || got > most {
+				w.Errorf("first calls %v apart: %d probes", apart, got)
+			}
+			time.Sleep(300 * ms)
+			w.expect(closed, all...)
+		})
+	}
 }
 
 func TestAnothersRecoveryDoesNotCutShortATrial(t *testing.T) {

@@ -68,6 +68,7 @@ type lease struct {
 type streak struct {
 	Failures uint32    `json:"failures"`
 	Last     time.Time `json:"last"`
+	ExpiryMS int64     `json:"expiry_ms,omitzero"` // the writer's StreakExpiry, for an Admin, which has none
 }
 
 // blank stands for no record.
@@ -128,8 +129,10 @@ func (r record) check() error {
 
 // left returns what remains of the open period. The cap is for a store whose clock has gone back.
 func (r record) left(now time.Time) time.Duration {
-	return max(min(r.Until.Sub(now), time.Duration(r.PeriodMS)*time.Millisecond), 0)
+	return max(min(r.Until.Sub(now), r.period()), 0)
 }
+
+func (r record) period() time.Duration { return time.Duration(r.PeriodMS) * time.Millisecond }
 
 // ttl keeps a record for retention after its open period, and a forced one for ever.
 func (r record) ttl(now time.Time, retention time.Duration) time.Duration {
@@ -149,9 +152,11 @@ func (l lease) left(now time.Time) time.Duration {
 	return max(l.Until.Sub(now), 0)
 }
 
-func (s streak) count(now time.Time, expiry time.Duration) uint64 {
-	if now.Sub(s.Last) >= expiry {
+// failures returns the streak if it still counts. Failed probes always do, or a rare job might never open the breaker
+// again.
+func (r record) failures(now time.Time, expiry time.Duration) uint64 {
+	if r.Decision != tripped && now.Sub(r.Streak.Last) >= expiry {
 		return 0
 	}
-	return uint64(s.Failures)
+	return uint64(r.Streak.Failures)
 }

@@ -17,7 +17,9 @@ func (l *link) report(r record, s hook.Status, n notes, c clock) record {
 	case n.trip != nil:
 		return l.reportTrip(r, n.trip, c)
 	case r.Decision == tripped && n.succeeded:
-		return r.decide(recovered, l.fleet.id, c.toStore(n.lastSuccess), 0)
+		next := r.decide(recovered, l.fleet.id, c.toStore(n.lastSuccess), 0)
+		next.PeriodMS = r.PeriodMS // a trip within that time continues the outage
+		return next
 	case r.Decision == tripped:
 		r = l.reportProbe(r, s, n, c)
 	}
@@ -72,8 +74,9 @@ func (l *link) reportStreak(r record, s hook.Status, n notes, c clock) record {
 		r.Streak = streak{}
 	}
 	if s.Streak > 0 && s.Failures > l.counted.Failures && c.local.Sub(n.lastSuccess) >= streakIdle && s.Down == (r.Decision == tripped) {
-		total := r.Streak.count(c.store, l.fleet.options.StreakExpiry) + min(s.Streak, s.Failures-l.counted.Failures)
-		r.Streak = streak{Failures: uint32(min(total, maxCount)), Last: c.store}
+		expiry := l.fleet.options.StreakExpiry
+		total := r.failures(c.store, expiry) + min(s.Streak, s.Failures-l.counted.Failures)
+		r.Streak = streak{Failures: uint32(min(total, maxCount)), Last: c.store, ExpiryMS: expiry.Milliseconds()}
 	}
 	return r
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
+	"github.com/circuitbreaker/circuitbreaker/fleet"
 )
 
 func (w *world) expectStreak(want uint64) {
@@ -143,5 +144,17 @@ func TestEqualWritesBothCount(t *testing.T) {
 		}
 		time.Sleep(100 * ms)
 		w.expectStreak(2)
+	})
+}
+
+func TestStatusKeepsToTheExpiryOfTheStreak(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.share(w.connect(fleet.Options{StreakExpiry: 48 * time.Hour, Retention: 96 * time.Hour}), settings{})
+		p.fail(1)
+		w.must(p.fleet.Close())
+		time.Sleep(47 * time.Hour)
+		w.expectStreak(1)
+		time.Sleep(time.Hour)
+		w.expectStreak(0)
 	})
 }

@@ -44,6 +44,7 @@ func (l *link) sync(v view) error {
 			return err
 		}
 	}
+	defer func() { l.synced = true }()
 	l.counted = s // a write that failed may have landed, and counting its failures twice could trip a sound fleet
 	if err != nil {
 		l.follow(r, v.clock)

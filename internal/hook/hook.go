@@ -60,6 +60,10 @@ type Outage struct {
 	Began   time.Time
 	Periods int
 	Refused uint64
+
+	// These are set for one that has ended. A trip within LastPeriod of its end continues it.
+	Ended      time.Time
+	LastPeriod time.Duration
 }
 
 // A Cause says what made a change.
@@ -78,7 +82,8 @@ type Target struct {
 	Position
 	// Until ends the open period. If it has passed, the breaker becomes half-open.
 	Until time.Time
-	// Outage, unless it is zero, is the one that the open period belongs to.
+	// Outage, if it has any periods, is the one that the open period belongs to. If it has ended, a closed breaker only
+	// takes note of it, and does not move.
 	Outage Outage
 	// Recovered closes the breaker as a probe's success does, and not as Reset does.
 	Recovered bool
