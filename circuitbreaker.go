@@ -299,9 +299,10 @@ func (cb *CircuitBreaker) contested() bool {
 }
 
 func (cb *CircuitBreaker) free(s slot) {
-	if s == callSlot {
+	switch s {
+	case callSlot:
 		cb.slots.Free()
-	} else if s == probeSlot {
+	case probeSlot:
 		cb.probeSlots.Free()
 	}
 }

@@ -68,6 +68,6 @@ func BenchmarkStatus(b *testing.B) {
 		}
 		h := breakerhttp.StatusHandler(group.All())
 		b.Run(fmt.Sprintf("list=all/breakers=%d", n), func(b *testing.B) { timeHandler(b, h, "/") })
-		b.Run(fmt.Sprintf("list=page/breakers=%d", n), func(b *testing.B) { timeHandler(b, h, "/?limit=100") })
+		b.Run(fmt.Sprintf("list=page/breakers=%d", n), func(b *testing.B) { timeHandler(b, h, "/?limit=100&sort=concern") })
 	}
 }

@@ -56,7 +56,7 @@ func TestGlitchAndDeadShardLeaveABusyBreakerClosed(t *testing.T) {
 }
 
 func TestRelapseOpensWithoutWaitingOutAGlitch(t *testing.T) {
-	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+	inWorld(t, Settings{}, func(_ *testing.T, w *world) {
 		w.warmUp(1000, ms)
 		w.HalfOpen()
 		w.Calls(1, nil)
@@ -165,7 +165,7 @@ func TestWhatIsNotSilence(t *testing.T) {
 		"a rule of the user's": {s: Settings{ConsecutiveFailures: 6}, usual: ms, calls: 40, mark: func(*Permit) {}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, c.s, func(t *testing.T, w *world) {
+			inWorld(t, c.s, func(_ *testing.T, w *world) {
 				w.warmUp(10, c.usual)
 				Sleep(c.usual)
 				for range c.calls {

@@ -12,7 +12,7 @@ import (
 
 func TestParallelCallsCloseIt(t *testing.T) {
 	for width, jobs := range map[int]int{3: 2, 50: 5} {
-		inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		inWorld(t, Settings{}, func(_ *testing.T, w *world) {
 			w.HalfOpen()
 			for range jobs {
 				_ = inParallel(width, w.calling(takes(20*ms, nil)))(w.ctx)
@@ -33,7 +33,7 @@ func TestNestedCallsCloseIt(t *testing.T) {
 			w.Is(StateClosed)
 		})
 	}
-	inWorld(t, Settings{}, func(t *testing.T, w *world) { // with no context to tell by
+	inWorld(t, Settings{}, func(_ *testing.T, w *world) { // with no context to tell by
 		w.HalfOpen()
 		for range 2 {
 			_, _ = w.Execute(func() (any, error) { return nil, w.Call(nil) })
@@ -99,7 +99,7 @@ func TestPoisonBetweenBurstsIsLearnt(t *testing.T) {
 func TestOneTenantsRetryAfterIsNotEveryones(t *testing.T) {
 	for _, rate := range []float64{0.5, 100} {
 		for _, pause := range []time.Duration{0, 50 * ms} {
-			inWorld(t, Settings{}, func(t *testing.T, w *world) {
+			inWorld(t, Settings{}, func(_ *testing.T, w *world) {
 				w.warmUp(rate, ms)
 				for range 10 {
 					_ = w.Call(retryAfter(time.Minute))

@@ -37,11 +37,11 @@ func newShards() *[]paddedShard {
 }
 
 // arrival picks the counter for a call that has just been admitted or refused.
-func (l *Shard) arrival(admitted bool) *atomic.Uint64 {
+func (s *Shard) arrival(admitted bool) *atomic.Uint64 {
 	if admitted {
-		return &l.requests
+		return &s.requests
 	}
-	return &l.rejected
+	return &s.rejected
 }
 
 // bump adds one, and reports whether it was in time and whether another goroutine added at the same moment.

@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	. "github.com/circuitbreaker/circuitbreaker" //nolint:revive // the tests read as the manual does
+	. "github.com/circuitbreaker/circuitbreaker" //nolint:revive,staticcheck // the tests read as the manual does
 )
 
 // The errors of test calls.
