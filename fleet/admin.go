@@ -80,14 +80,11 @@ func (a *Admin) Get(ctx context.Context, name string) (Status, error) {
 	return s, s.Err
 }
 
-// List returns every stored breaker, sorted by name.
+// List returns every stored breaker, sorted by name. If the store can list only some, it returns those with the error.
 func (a *Admin) List(ctx context.Context) ([]Status, error) {
-	names, err := list(ctx, a.store)
-	if err != nil {
-		return nil, err
-	}
+	names, listErr := list(ctx, a.store)
 	statuses, err := a.statuses(ctx, names)
-	return slices.DeleteFunc(statuses, func(s Status) bool { return errors.Is(s.Err, ErrUnknown) }), err
+	return slices.DeleteFunc(statuses, func(s Status) bool { return errors.Is(s.Err, ErrUnknown) }), cmp.Or(err, listErr)
 }
 
 // Create stores a closed breaker under name unless there is one, so that it can be set before any process has

@@ -162,3 +162,29 @@ func TestAdminNotes(t *testing.T) {
 		}
 	})
 }
+
+// A halfListed store has names that it cannot list.
+type halfListed struct{ fleet.Store }
+
+func (s halfListed) List(ctx context.Context) ([]string, error) {
+	names, _ := s.Store.List(ctx)
+	return names, errStore
+}
+
+func TestAdminKeepsTheNamesOfAPartialList(t *testing.T) {
+	simulate(t, func(w *world) {
+		admin := fleet.NewAdmin(halfListed{w.store})
+		w.did(admin.Create(w.Context(), name))
+		if all, err := admin.List(w.Context()); len(all) != 1 || all[0].Name != name || !errors.Is(err, errStore) {
+			w.Errorf("List = %+v, %v", all, err)
+		}
+
+		ctx, cancel := context.WithTimeout(w.Context(), 5*time.Second)
+		defer cancel()
+		var got []fleet.Status
+		err := admin.Watch(ctx, func(s fleet.Status) { got = append(got, s) })
+		if len(got) != 2 || got[0].Name != "" || !errors.Is(got[0].Err, errStore) || got[1].Name != name || ctx.Err() == nil {
+			w.Errorf("Watch showed %+v and returned %v", got, err)
+		}
+	})
+}

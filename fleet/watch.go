@@ -15,7 +15,8 @@ const watchPoll = time.Second
 
 // Watch calls changed with the status of each named breaker, or of all if none is named, and again whenever that
 // changes. Changes in quick succession may show as one. A record that is missing or has expired shows once, with
-// [ErrUnknown] in Err.
+// [ErrUnknown] in Err. If the store can list only some of its names, Watch goes on with those, and the error shows once,
+// in a status with no name.
 //
 // Watch returns when ctx ends, or with the error if the store cannot be read. It calls changed on the caller's
 // goroutine.
@@ -71,6 +72,7 @@ type watcher struct {
 	names   []string // none for all
 	changed func(Status)
 	shown   map[string]Status
+	partial bool // the last list came with an error
 }
 
 // refresh shows what has changed among names, or among all that are watched.
@@ -81,9 +83,13 @@ func (w *watcher) refresh(ctx context.Context, names []string) (err error) {
 		names = slices.Clone(w.names)
 	}
 	if len(names) == 0 {
-		if names, err = list(ctx, w.admin.store); err != nil {
+		if names, err = list(ctx, w.admin.store); err != nil && (len(names) == 0 || ctx.Err() != nil) {
 			return err
 		}
+		if err != nil && !w.partial {
+			w.changed(Status{Err: err})
+		}
+		w.partial = err != nil
 		names = slices.AppendSeq(names, maps.Keys(w.shown))
 	}
 	statuses, err := w.admin.statuses(ctx, names)

@@ -19,10 +19,9 @@ func (listCommand) Run(ctx context.Context, g *globals) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	var unlisted error
-	statuses, err := fleet.NewAdmin(partial{s.records, func(err error) { unlisted = err }}).List(ctx)
-	if err != nil {
-		return err
+	statuses, unlisted := fleet.NewAdmin(s.records).List(ctx)
+	if unlisted != nil && len(statuses) == 0 {
+		return unlisted
 	}
 	var unreadable []error
 	reports := make(table, len(statuses))
@@ -35,22 +34,6 @@ func (listCommand) Run(ctx context.Context, g *globals) error {
 		return cmp.Or(err, unlisted)
 	}
 	return errors.Join(fmt.Errorf("%d of %d records cannot be read; the first: %w", len(unreadable), len(statuses), unreadable[0]), unlisted)
-}
-
-// A partial store lists the names that it can, and sets aside the error about the others. So one bad file in a folder
-// does not hide every breaker.
-type partial struct {
-	fleet.Store
-	setAside func(error)
-}
-
-func (p partial) List(ctx context.Context) ([]string, error) {
-	names, err := p.Store.List(ctx)
-	if err != nil && len(names) > 0 && ctx.Err() == nil {
-		p.setAside(err)
-		return names, nil
-	}
-	return names, err
 }
 
 type showCommand struct {
@@ -90,9 +73,10 @@ func (c watchCommand) Run(ctx context.Context, g *globals) error {
 	}
 	watching, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	admin := fleet.NewAdmin(partial{s.records, complainOnce()})
-	fail(admin.Watch(watching, func(status fleet.Status) {
-		if err := g.print(change{Time: time.Now().UTC(), report: reportOf(status)}); err != nil {
+	fail(fleet.NewAdmin(s.records).Watch(watching, func(status fleet.Status) {
+		if status.Name == "" { // some breakers cannot be listed
+			complain(status.Err)
+		} else if err := g.print(change{Time: time.Now().UTC(), report: reportOf(status)}); err != nil {
 			fail(err)
 		}
 	}, names...))
