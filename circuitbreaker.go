@@ -108,6 +108,7 @@ func (cb *CircuitBreaker) History() []Generation {
 // Snapshot returns the current generation and the lifetime totals, consistent with each other.
 func (cb *CircuitBreaker) Snapshot() Snapshot {
 	cb.freshState()
+	cb.refreshLimit()
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	d := cb.state().describe()

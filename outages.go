@@ -39,6 +39,7 @@ const (
 
 // Outage returns the outage that is going on, if there is one.
 func (cb *CircuitBreaker) Outage() (Outage, bool) {
+	cb.refreshLimit()
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	if cb.outages == nil {
@@ -52,6 +53,7 @@ func (cb *CircuitBreaker) Outage() (Outage, bool) {
 
 // Outages returns the last 16 outages that have ended, and then the one that is going on, oldest first.
 func (cb *CircuitBreaker) Outages() (all []Outage) {
+	cb.refreshLimit()
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	if cb.outages != nil {
@@ -91,6 +93,14 @@ func (cb *CircuitBreaker) updateOutage(now time.Time, d description, before outa
 		cb.outages.WhenSettled(cb.logSettled)
 	}
 	return change
+}
+
+// refreshLimit keeps a reader from seeing a limit that only the want of calls has kept in place.
+func (cb *CircuitBreaker) refreshLimit() {
+	if cb.health.Limit() > 0 {
+		cb.health.LiftIdleLimit(cb.now())
+	}
+	cb.noteLimit()
 }
 
 // noteLimit records and logs the beginning or the end of a limit, if the monitor has just decided on one.

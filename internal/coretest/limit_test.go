@@ -153,3 +153,19 @@ func TestWorkersThatQueueWithinTheirDeadlineAreNotLimited(t *testing.T) {
 		Equal(t, []uint64{w.Counts().Rejected, w.Counts().Failures}, []uint64{0, 0})
 	})
 }
+
+func TestLimitIsLiftedWithoutTraffic(t *testing.T) {
+	for _, limited := range []func(*world) bool{
+		func(w *world) bool { return w.Snapshot().Limit > 0 },
+		func(w *world) bool { return w.rule() == RuleOverload },
+		func(w *world) bool { return w.Outages()[0].Ended.IsZero() },
+	} {
+		inWorld(t, Settings{}, func(t *testing.T, w *world) {
+			w.offer(400, 2*time.Second, within(time.Second, w.calling(server(always(10*ms)))))
+			Sleep(9 * time.Second)
+			Equal(t, limited(w), true)
+			Sleep(time.Second)
+			Equal(t, limited(w), false)
+		})
+	}
+}

@@ -139,6 +139,16 @@ func (m *Monitor) Succeeded(c Call) {
 	m.publish()
 }
 
+// LiftIdleLimit does for a breaker that has no calls what the next call would do.
+func (m *Monitor) LiftIdleLimit(now time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.tally != nil {
+		m.queue.liftIfIdle(now, m.tally.Progress().Waiting)
+		m.publish()
+	}
+}
+
 // Rate returns the usual successes a second, or 0 if the breaker is not busy.
 func (m *Monitor) Rate() float64 {
 	m.mu.Lock()

@@ -57,17 +57,20 @@ func (q *queue) restart(now time.Duration) {
 	}
 }
 
-// refuses reports whether waiting calls fill the limit. It lifts one that has not been needed for a while.
-func (q *queue) refuses(now time.Duration, p tally.Progress) bool {
-	l := q.limit
-	if l == nil {
-		return false
-	}
-	l.loosen(now, q.deadline, p.Ignored, &q.round)
-	if now-l.refusedAt >= max(idleLimit, q.deadline) && !l.full(p.Waiting) {
+// liftIfIdle lifts a limit that has refused nothing for a while.
+func (q *queue) liftIfIdle(now time.Duration, waiting int) {
+	if l := q.limit; l != nil && now-l.refusedAt >= max(idleLimit, q.deadline) && !l.full(waiting) {
 		q.limit = nil
 	}
-	return l.refuses(now, p.Waiting)
+}
+
+// refuses reports whether waiting calls fill the limit.
+func (q *queue) refuses(now time.Duration, p tally.Progress) bool {
+	if q.liftIfIdle(now, p.Waiting); q.limit == nil {
+		return false
+	}
+	q.limit.loosen(now, q.deadline, p.Ignored, &q.round)
+	return q.limit.refuses(now, p.Waiting)
 }
 
 // succeeded takes a success, and the counts as they are now.
