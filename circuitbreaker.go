@@ -173,8 +173,8 @@ func (cb *CircuitBreaker) ForceOpen() { cb.forceTransition(cb.newForcedOpen(Reas
 // are still counted, and MaxConcurrent still applies.
 func (cb *CircuitBreaker) ForceClosed() { cb.forceTransition(cb.newForcedClosed(ReasonManual)) }
 
-// Reset starts a closed generation: it lifts any force, forgets the outage and skips RampUp. Totals and History
-// are kept.
+// Reset starts a closed generation: it lifts any force or limit, ends the outage and skips RampUp. Totals and
+// History are kept.
 func (cb *CircuitBreaker) Reset() { cb.forceTransition(cb.newReset(ReasonManual)) }
 
 // Configure replaces all settings but the name. State, counts and subscribers are kept. Running calls and a

@@ -26,8 +26,8 @@ type Transition struct {
 //
 // A breaker's subscribers hear each transition once, in order and one at a time: those of
 // [CircuitBreaker.OnLeave] first, then those of OnTransition, then those of [CircuitBreaker.OnEnter]. They run on
-// the goroutine that caused the transition, which may be a timer's, unless they are still busy with an earlier
-// one: it then waits, for a goroutine that ends when none is left. They hold no lock and may call any method. A panic in one is logged.
+// the goroutine that caused the transition, which may be a timer's. A transition that comes while they are busy is
+// delivered afterwards, on a new goroutine. They hold no lock and may call any method. A panic in one is logged.
 //
 // One that blocks stalls that goroutine and the breaker's other subscribers, but no other caller. Past 1,024
 // waiting transitions the oldest are dropped, which shows as a gap in Ended.Number.
