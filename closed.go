@@ -207,6 +207,17 @@ func (bySettings) fail(s *closedState, t ticket, r result) {
 	s.cb.shareFailure()
 }
 
+// judgeStreak puts to the rules of fail a streak that includes other processes' failures.
+func (s *closedState) judgeStreak(failures uint64, settings *Settings) *openState {
+	if rule := s.ruleMetBy(&Counts{Requests: failures, Failures: failures, ConsecutiveFailures: failures}, settings); rule != "" {
+		return s.cb.newOpenBy(rule, nil)
+	}
+	if !settings.hasTripRule() && s.cb.health.Failed(s.cb.now(), health.Call{}, failures) {
+		return s.cb.newOpenBy(RuleFailures, nil)
+	}
+	return nil
+}
+
 func (s *closedState) openAfter(c health.Call, to *openState) {
 	s.cb.health.OpenedBy(s.cb.now(), c)
 	s.trip(to)

@@ -135,6 +135,14 @@ func (s *halfOpenState) vote(t ticket, r result) {
 	}
 }
 
+// judgeStreak counts other processes' failed probes as votes against.
+func (s *halfOpenState) judgeStreak(failures uint64, settings *Settings) *openState {
+	if failures < uint64(settings.probeFailures()) {
+		return nil
+	}
+	return s.cb.newOpenFor(ReasonProbeFailed, 0)
+}
+
 func (s *halfOpenState) trip(to *openState) bool { return s.cb.transition(s, to) }
 
 func (s *halfOpenState) onEnter(number uint64, now time.Time) {

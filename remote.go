@@ -3,7 +3,6 @@ package circuitbreaker
 import (
 	"time"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 	"github.com/circuitbreaker/circuitbreaker/internal/outage"
 )
@@ -12,6 +11,22 @@ func init() {
 	hook.BreakerOf = func(cb any) hook.Breaker { return remote{cb.(*CircuitBreaker)} }
 	hook.GroupOf = func(g any) hook.Group { return remoteGroup{g.(*Group)} }
 }
+
+// What a fleet needs of only some states.
+type (
+	// A prober admits calls as probes, each of which has so long to return.
+	prober interface {
+		lease(*Settings) time.Duration
+	}
+	// A lengthener has a deadline that can be put off.
+	lengthener interface {
+		lengthen(until time.Time) bool
+	}
+	// A streakJudge can be ended by failures. It returns the open state that so many in a row lead to, or nil.
+	streakJudge interface {
+		judgeStreak(failures uint64, settings *Settings) *openState
+	}
+)
 
 // causes leaves out the passive reasons, which the fleet must not publish.
 var causes = map[Reason]hook.Cause{
@@ -91,8 +106,8 @@ func (cb *CircuitBreaker) status() hook.Status {
 		Successes: total.Successes, Failures: total.Failures, Rejected: total.Rejected, InFlight: total.InFlight(),
 		DryRun: settings.DryRun,
 	}
-	if halfOpen, ok := cb.state().(*halfOpenState); ok {
-		s.ProbeLease = halfOpen.lease(settings)
+	if p, ok := cb.state().(prober); ok {
+		s.ProbeLease = p.lease(settings)
 	}
 	return s
 }
@@ -154,7 +169,7 @@ func (r remote) openUntil(from state, until time.Time) bool {
 	if left := time.Until(until); left > 0 {
 		return r.lengthen(from, until) || r.swap(from, r.cb.newOpenFor(ReasonRemote, left))
 	}
-	if _, probing := from.(*halfOpenState); probing {
+	if _, probing := from.(prober); probing {
 		return true
 	}
 	if s := r.Read(); !s.Down || s.Forced { // an outage begins with an open state, however brief
@@ -172,8 +187,9 @@ func (r remote) openUntil(from state, until time.Time) bool {
 func (r remote) lengthen(from state, until time.Time) bool {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
-	s, ok := from.(*openState)
-	return ok && r.cb.state() == from && s.force == notForced && s.deadline.At().Sub(until) < time.Second && s.lengthen(until)
+	s, ok := from.(lengthener)
+	end := from.describe().retryAt
+	return ok && r.cb.state() == from && !end.IsZero() && end.Sub(until) < time.Second && s.lengthen(until)
 }
 
 // joinEndedOutage leaves the backoff as if the breaker had been through o, except that it counts no trip.
@@ -200,34 +216,10 @@ func (r remote) joinOutage(o hook.Outage) {
 	b.Began, b.Periods, b.RefusedAtBegin = o.Began, o.Periods, r.cb.status().Rejected-o.Refused
 }
 
-// A streakJudge is a state that failures can end. It returns the open state that so many in a row lead to, or nil.
-type streakJudge interface {
-	judgeStreak(failures uint64, settings *Settings) *openState
-}
-
-// judgeStreak is asked only about an idle breaker, for which the default rule is a count.
-func (s *closedState) judgeStreak(failures uint64, settings *Settings) *openState {
-	rule := s.ruleMetBy(&Counts{Requests: failures, Failures: failures, ConsecutiveFailures: failures}, settings)
-	if !settings.hasTripRule() && failures >= health.Streak {
-		rule = RuleFailures
-	}
-	if rule == "" || s.force != notForced {
-		return nil
-	}
-	return s.cb.newOpenBy(rule, nil)
-}
-
-func (s *halfOpenState) judgeStreak(failures uint64, settings *Settings) *openState {
-	if failures < uint64(settings.probeFailures()) {
-		return nil
-	}
-	return s.cb.newOpenFor(ReasonProbeFailed, 0)
-}
-
 func (r remote) JudgeStreak(generation, failures uint64) bool {
 	from := r.cb.state()
 	judge, ok := from.(streakJudge)
-	if !ok || r.cb.describe(from).Number != generation {
+	if s := r.Read(); !ok || s.Forced || s.Generation != generation || r.cb.state() != from {
 		return false
 	}
 	to := judge.judgeStreak(failures, r.cb.settings.Load())
