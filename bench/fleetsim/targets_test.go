@@ -21,7 +21,10 @@ func eachRate(t *testing.T, test func(t *testing.T, rate float64, warmUp, enough
 		rate           float64
 		warmUp, enough time.Duration
 	}{{0.1, time.Minute, 5 * time.Minute}, {1, 30 * time.Second, 2 * time.Minute}, {50, 3 * time.Second, 15 * time.Second}} {
-		t.Run(fmt.Sprint(c.rate, " calls a second"), func(t *testing.T) { test(t, c.rate, c.warmUp, c.enough) })
+		t.Run(fmt.Sprint(c.rate, " calls a second"), func(t *testing.T) {
+			t.Parallel()
+			test(t, c.rate, c.warmUp, c.enough)
+		})
 	}
 }
 
@@ -47,6 +50,7 @@ func failIf(broken bool) fate {
 }
 
 func TestPartialFaultsSpareHealthyHosts(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		name     string
 		broken   func(call) bool
@@ -59,6 +63,7 @@ func TestPartialFaultsSpareHealthyHosts(t *testing.T) {
 		{"a zone in three is cut off", func(c call) bool { return c.process < processes/3 }, 0, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			eachRate(t, func(t *testing.T, rate float64, warmUp, enough time.Duration) {
 				s := scene{
 					processes: processes, rate: rate, length: warmUp + enough,
@@ -84,6 +89,7 @@ func wrongDecisions(r result) float64 {
 }
 
 func TestRealOutageCostsLessShared(t *testing.T) {
+	t.Parallel()
 	eachRate(t, func(t *testing.T, rate float64, warmUp, _ time.Duration) {
 		var allShared, allUnshared float64
 		for _, length := range []time.Duration{10 * time.Second, time.Minute, 5 * time.Minute} {
@@ -93,7 +99,7 @@ func TestRealOutageCostsLessShared(t *testing.T) {
 			shared, unshared := compare(t, scene{
 				processes: processes, rate: rate, length: warmUp + length + min(time.Minute, time.Duration(400/rate)*time.Second),
 				upstream: func(c call) fate { return failIf(c.at >= warmUp && c.at < warmUp+length) },
-			}, true, wrongDecisions)
+			}, *seeds > 1, wrongDecisions) // one play is enough to check the target, but not to give a figure
 			t.Logf("wrong decisions in %v: %.0f shared, %.0f unshared, ratio %.2f", length, shared, unshared, shared/unshared)
 			allShared, allUnshared = allShared+shared, allUnshared+unshared
 		}
@@ -111,6 +117,7 @@ func busyOutage(processes int, length time.Duration, f fate) scene {
 }
 
 func TestFewProbesInEachPeriod(t *testing.T) {
+	t.Parallel()
 	const period, from = 2 * time.Second, 5 * time.Second
 	for _, c := range []struct {
 		name    string
@@ -119,6 +126,7 @@ func TestFewProbesInEachPeriod(t *testing.T) {
 		target  float64
 	}{{"probes fail", fail, false, 3}, {"probes hang", hang, false, 3}, {"probes fail, and the store has no hints", fail, true, 6}} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			s := busyOutage(100, 35*time.Second, c.fate)
 			s.settings, s.noHints = circuitbreaker.Settings{OpenTimeout: period}, c.noHints
 			var probes, periods float64
@@ -143,6 +151,7 @@ func TestFewProbesInEachPeriod(t *testing.T) {
 }
 
 func TestStoreLoadInAnOutageGrowsWithTheProcesses(t *testing.T) {
+	t.Parallel()
 	const length = 5 * time.Second
 	each := func(processes int) float64 {
 		operations := busyOutage(processes, length, fail).play(t, 0, true).operations
