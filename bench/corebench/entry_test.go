@@ -60,9 +60,9 @@ func BenchmarkUnderTheLimit(b *testing.B) {
 	for name, fill := range map[string]bool{"admitted": false, "refused": true} {
 		b.Run(name, func(b *testing.B) {
 			cb := limited(b)
-			for fill {
+			for admitted := fill; admitted; {
 				_, err := cb.Allow(b.Context())
-				fill = err == nil
+				admitted = err == nil
 			}
 			b.ReportAllocs()
 			ran := viaDo(cb)(min(b.N, 1), nil)
