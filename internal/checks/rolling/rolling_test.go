@@ -53,7 +53,8 @@ func build(t *testing.T) string {
 	source, bin := t.TempDir(), t.TempDir()
 	archive := exec.CommandContext(t.Context(), "git", "archive", "--output", filepath.Join(bin, "source.tar"), firstRelease)
 	archive.Dir = filepath.Join("..", "..", "..")
-	if out, err := archive.CombinedOutput(); err != nil && os.Getenv("CI") != "" {
+	shallow, _ := exec.CommandContext(t.Context(), "git", "rev-parse", "--is-shallow-repository").Output()
+	if out, err := archive.CombinedOutput(); err != nil && os.Getenv("CI") != "" && string(shallow) != "true\n" {
 		t.Fatalf("CI is set, so this test must run: %v: %s", err, out)
 	} else if err != nil {
 		t.Skipf("skipped, as it needs git and commit %s: %v: %s", firstRelease, err, out)
