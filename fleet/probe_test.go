@@ -266,7 +266,9 @@ func TestBurstAfterQuietProbesUntilTheFirstIsAnnounced(t *testing.T) {
 				w.Errorf("first calls %v apart: %d probes", apart, got)
 			}
 			time.Sleep(300 * ms)
-			w.expect(closed, all...)
+			w.expect(closed, all[1:]...)
+			time.Sleep(time.Second) // the one that failed by itself needs a probe of its own, if another's came first
+			w.expect(closed, all[0])
 		})
 	}
 }
