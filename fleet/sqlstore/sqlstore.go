@@ -43,6 +43,7 @@ const maxInFlight = 4
 // The SQLSTATE codes that the store mends.
 const (
 	undefinedTable       = "42P01"
+	uniqueViolation      = "23505" // of the index of expiries, by two first writes that do not expire
 	serializationFailure = "40001" // where the default isolation level is above READ COMMITTED
 )
 
@@ -171,6 +172,9 @@ func (s *Store) withTable(ctx context.Context, run func() error) error {
 	if sqlState(err) == undefinedTable {
 		// Of several processes that create the table at once, all but one may get an error, and the table too.
 		_, createErr = s.db.ExecContext(ctx, s.statements.create)
+		err = run()
+	}
+	if sqlState(err) == uniqueViolation {
 		err = run()
 	}
 	for sqlState(err) == serializationFailure {

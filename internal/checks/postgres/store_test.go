@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -188,5 +189,32 @@ func TestStoreOutlivesItsServer(t *testing.T) {
 		server.Thaw()
 		fleettest.Eventually(t, "the reset to spread", func() bool { return a.State() == circuitbreaker.StateClosed })
 		conform(t, db)
+	})
+}
+
+// First writes that never expire meet in the index of expiries, as well as in the primary key.
+func TestFirstWritesRaceWithoutError(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t)
+	eachClient(t, func(t *testing.T, c client) {
+		db := c.open(t, server.URL)
+		db.SetMaxIdleConns(4)
+		store := sqlstore.New(db, newTable())
+		for i := range 500 {
+			var won atomic.Int32
+			var writers sync.WaitGroup
+			for w := range byte(4) {
+				writers.Go(func() {
+					if swapped, err := store.Swap(t.Context(), fmt.Sprint(i), fleet.Write{New: []byte{w}}); err != nil {
+						t.Error(err)
+					} else if swapped {
+						won.Add(1)
+					}
+				})
+			}
+			if writers.Wait(); won.Load() != 1 {
+				t.Fatalf("%d writers won", won.Load())
+			}
+		}
 	})
 }
