@@ -34,7 +34,7 @@ func Do[T any](ctx context.Context, cb *CircuitBreaker, fn func(context.Context)
 		return run(&c, fn)
 	}
 
-	// The fast path is run, with no call made until there is more to do than count a success.
+	// This is the fast path. It does what run does, but builds a call struct only if counting a success is not enough.
 	returned := false
 	defer func() {
 		if !returned {
@@ -220,7 +220,7 @@ func (c *call) elapsed() time.Duration {
 	return c.cb.now() - c.began
 }
 
-// allowed returns [result.allowed].
+// allowed returns the nanoseconds that the call's deadline gave it, or 0 if it has none or was not sampled.
 func (c *call) allowed() float32 {
 	if c.ticket.began != 0 && c.ctx != nil {
 		if deadline, ok := c.ctx.Deadline(); ok {

@@ -75,6 +75,7 @@ type state interface {
 
 // A recorder hears how the calls that it admitted turn out. The open state admits none, so it is not one.
 type recorder interface {
+	// countRequest counts a call that is about to run. It returns stale if the state has ended.
 	countRequest(ticket) (ticket, *RejectedError)
 	// progress is told that a running call has answered, in time (a success) or not (a failure), or that it is a long
 	// poll (ignored).
