@@ -91,7 +91,7 @@ func (g *Group) shareAdded(cb *CircuitBreaker) {
 
 func (g *Group) shareEvicted(cb *CircuitBreaker) {
 	if g.observer != nil {
-		g.observer.Evicted(cb.name, remote{cb})
+		g.observer.Evicted(cb.name)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -21,6 +22,9 @@ var (
 
 // MaxNoteSize is the longest note that a command can carry, in bytes.
 const MaxNoteSize = 256
+
+// watchPoll is the least time between two reads by Watch.
+const watchPoll = 200 * time.Millisecond
 
 // A Status is a stored breaker at one moment. Its times are on the store's clock.
 type Status struct {
@@ -49,48 +53,88 @@ type Status struct {
 // The methods that set a breaker return its new status. They replace a damaged record, and fail with [ErrUnknown]
 // or [ErrNewerFormat].
 type Admin struct {
-	writer
+	client
 	note string
 }
 
 // NewAdmin returns an Admin for store.
-func NewAdmin(store Store) *Admin { return &Admin{writer: newWriter(store)} }
+func NewAdmin(store Store) *Admin { return &Admin{client: newClient(store)} }
 
 // WithNote returns an Admin whose Trip, ForceOpen, ForceClosed and Reset store note, to tell others why. It shows in
 // [Status.Note] until the next decision. Those methods fail if note is not UTF-8 or is longer than [MaxNoteSize].
-func (a *Admin) WithNote(note string) *Admin { return &Admin{writer: a.writer, note: note} }
-
-func checkNote(note string) error {
-	if len(note) > MaxNoteSize {
-		return fmt.Errorf("the note has %d bytes, and the limit is %d", len(note), MaxNoteSize)
-	}
-	if !utf8.ValidString(note) {
-		return errors.New("the note is not valid UTF-8")
-	}
-	return nil
-}
+func (a *Admin) WithNote(note string) *Admin { return &Admin{client: a.client, note: note} }
 
 // Get returns name's status, or an error such as [ErrUnknown], [ErrDamaged] or [ErrNewerFormat].
 func (a *Admin) Get(ctx context.Context, name string) (Status, error) {
-	v, err := a.load(ctx, name)
+	statuses, err := a.statuses(ctx, []string{name})
 	if err != nil {
 		return Status{}, err
 	}
-	s := v.status()
-	return s, s.Err
+	return statuses[0], statuses[0].Err
 }
 
 // List returns every stored breaker, sorted by name. If the store can list only some, it returns those with the error.
 func (a *Admin) List(ctx context.Context) ([]Status, error) {
-	names, listErr := list(ctx, a.store)
+	names, listErr := a.store.List(ctx)
 	statuses, err := a.statuses(ctx, names)
-	return slices.DeleteFunc(statuses, func(s Status) bool { return errors.Is(s.Err, ErrUnknown) }), cmp.Or(err, listErr)
+	return slices.DeleteFunc(statuses, func(s Status) bool { return errors.Is(s.Err, ErrUnknown) }), cmp.Or(err, during("listing", listErr))
+}
+
+// Watch calls changed with the status of each named breaker, or of all if none is named, and again whenever that
+// changes. It reads them five times a second, or less often if they are many, so changes in quick succession may show
+// as one. A record that is missing or has expired shows once, with [ErrUnknown] in Err. If the store can list only some
+// of its names, Watch goes on with those, and the error shows once, in a status with no name.
+//
+// Watch returns when ctx ends, or with the error if the store cannot be read. It calls changed on the caller's
+// goroutine.
+func (a *Admin) Watch(ctx context.Context, changed func(Status), names ...string) error {
+	var shown map[string]Status
+	for {
+		began := time.Now()
+		statuses, err := a.watched(ctx, names)
+		if err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+		rest, now := max(watchPoll, 4*time.Since(began)), map[string]Status{}
+		for _, s := range statuses {
+			if now[s.Name] = s; !same(shown[s.Name], s) {
+				changed(s)
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(shown)) {
+			if _, still := now[name]; !still && name != "" {
+				changed(Status{Name: name, Err: about(name, ErrUnknown)})
+			}
+		}
+		if shown = now; !pause(ctx, rest) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (a *Admin) watched(ctx context.Context, names []string) ([]Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	if len(names) > 0 {
+		return a.statuses(ctx, names)
+	}
+	statuses, err := a.List(ctx)
+	if err != nil && len(statuses) > 0 {
+		return append([]Status{{Err: err}}, statuses...), nil
+	}
+	return statuses, err
+}
+
+func same(a, b Status) bool {
+	sameErr := fmt.Sprint(a.Err) == fmt.Sprint(b.Err)
+	a.Err, a.Left = b.Err, b.Left
+	return sameErr && a == b
 }
 
 // Create stores a closed breaker under name unless there is one, so that it can be set before any process has
 // listed it.
 func (a *Admin) Create(ctx context.Context, name string) (Status, error) {
-	return a.update(ctx, name, func(r record, _ view) (record, error) { return r, nil })
+	return a.command(ctx, name, undecided, 0)
 }
 
 // Trip opens the breaker for d, after which it recovers as usual. It never shortens an open period, and fails with
@@ -117,42 +161,35 @@ func (a *Admin) Reset(ctx context.Context, name string) (Status, error) {
 	return a.command(ctx, name, reset, 0)
 }
 
+// command stores the decision d. For undecided it only sees to it that there is a record.
 func (a *Admin) command(ctx context.Context, name string, d decision, period time.Duration) (Status, error) {
-	if err := checkNote(a.note); err != nil {
-		return Status{}, about(name, err)
+	if d != undecided && (len(a.note) > MaxNoteSize || !utf8.ValidString(a.note)) {
+		return Status{}, about(name, fmt.Errorf("the note must be valid UTF-8 of at most %d bytes, and it has %d", MaxNoteSize, len(a.note)))
 	}
-	return a.update(ctx, name, func(r record, v view) (record, error) {
-		if len(v.Data) == 0 {
-			return r, ErrUnknown
-		}
-		if r.forced() && d == tripped {
-			return r, ErrForced
-		}
-		next := r.command(d, a.id, v.store, max(period, r.left(v.store)-r.bindsFor(v.store)))
-		next.Note = a.note
-		return r.merge(next, v.store), nil
-	})
-}
-
-func (a *Admin) update(ctx context.Context, name string, change func(record, view) (record, error)) (Status, error) {
 	for {
-		v, err := a.load(ctx, name)
+		views, err := a.load(ctx, name)
 		if err != nil {
 			return Status{}, err
 		}
-		was, readErr := v.record()
-		if readErr != nil && !errors.Is(readErr, ErrDamaged) {
-			return Status{}, readErr
-		}
-		next, err := change(was.rebase(v.store), v)
-		if err != nil {
-			return Status{}, about(name, err)
-		}
-		if next == was && was != blank {
+		v := views[0]
+		r := v.record.rebase(v.store)
+		switch {
+		case !v.writable():
+			return Status{}, v.err
+		case d == undecided && r != blank:
 			return v.status(), nil
+		case d == undecided:
+		case len(v.data) == 0:
+			return Status{}, about(name, ErrUnknown)
+		case d == tripped && r.forced():
+			return Status{}, about(name, ErrForced)
+		default:
+			next := r.command(d, a.id, v.store, max(period, r.left(v.store)-r.bindsFor(v.store)))
+			next.Note = a.note
+			r = r.merge(next, v.store)
 		}
 		// If only the hint fails, the processes' polls find the change.
-		if swapped, err := a.write(ctx, &v, next, defaultRetention, true); swapped {
+		if swapped, err := a.write(ctx, &v, r, defaultRetention, true); swapped {
 			return v.status(), nil
 		} else if err = cmp.Or(err, ctx.Err()); err != nil {
 			return Status{}, err
@@ -160,22 +197,9 @@ func (a *Admin) update(ctx context.Context, name string, change func(record, vie
 	}
 }
 
-func (a *Admin) load(ctx context.Context, name string) (view, error) {
-	if err := checkName(name); err != nil {
-		return view{}, err
-	}
-	views, err := load(ctx, a.store, name)
-	if err != nil {
-		return view{}, err
-	}
-	return views[0], nil
-}
-
-// statuses sorts names.
 func (a *Admin) statuses(ctx context.Context, names []string) (statuses []Status, err error) {
-	slices.Sort(names)
-	for chunk := range slices.Chunk(slices.Compact(names), MaxLoad) {
-		views, err := load(ctx, a.store, chunk...)
+	for chunk := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(names))), MaxLoad) {
+		views, err := a.load(ctx, chunk...)
 		if err != nil {
 			return nil, err
 		}
@@ -187,8 +211,8 @@ func (a *Admin) statuses(ctx context.Context, names []string) (statuses []Status
 }
 
 func (v view) status() Status {
-	r, err := v.record()
-	if err == nil && len(v.Data) == 0 {
+	r, err := v.record, v.err
+	if err == nil && len(v.data) == 0 {
 		err = about(v.name, ErrUnknown)
 	}
 	if err != nil {

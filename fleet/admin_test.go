@@ -125,7 +125,7 @@ func TestAdminWatches(t *testing.T) {
 			}()
 			time.Sleep(100 * ms)
 			w.did(w.admin.Create(ctx, name))
-			synctest.Wait()
+			time.Sleep(200 * ms)
 			w.did(w.admin.Trip(ctx, name, 5*time.Second))
 			time.Sleep(10 * time.Second)
 			w.store.Flush()

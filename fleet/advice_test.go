@@ -37,9 +37,10 @@ func TestBrokenProcessCostsBusyOnesNothing(t *testing.T) {
 		w.traffic(bad, 10*ms, broken)
 		time.Sleep(5 * time.Second)
 
-		swaps, loads := w.swaps.Load(), w.loads.Load()
+		swaps, loads, failures := w.swaps.Load(), w.loads.Load(), bad.Snapshot().Totals.Failures
 		time.Sleep(time.Minute)
-		if swaps, loads = w.swaps.Load()-swaps, w.loads.Load()-loads; swaps > 0 || loads > 2*61 || refused.Load() > 0 {
+		probes := int64(bad.Snapshot().Totals.Failures - failures) // each is read before and after
+		if swaps, loads = w.swaps.Load()-swaps, w.loads.Load()-loads; swaps > 0 || loads > 2*61+2*probes || refused.Load() > 0 {
 			w.Errorf("%d calls were refused, with %d writes and %d loads in a minute", refused.Load(), swaps, loads)
 		}
 		if c := bad.Snapshot().Totals; c.Rejected < 10*c.Failures {

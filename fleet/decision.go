@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
@@ -116,9 +117,4 @@ func (r record) rebase(now time.Time) record {
 	return r
 }
 
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
+func later(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }

@@ -41,8 +41,6 @@ const (
 	defaultRetention    = 24 * time.Hour
 )
 
-var errClosed = errors.New("fleet: it is closed")
-
 // Options configure a [Fleet]. The zero value is good.
 type Options struct {
 	// OnError hears of each fault once, however long it lasts: a store that fails, hints that do, a record that
@@ -63,22 +61,27 @@ type Options struct {
 // A Fleet is one process's connection to the others. One serves any number of breakers, with a fixed number of
 // goroutines. It is safe for concurrent use.
 type Fleet struct {
-	writer
+	client
 	options Options
-	misuse  error // of New, which Share returns
-	queue   *queue
 	faults  faults
-	ration  atomic.Int32 // how many healthy members may be listed now
 
-	ctx      context.Context // ends with Close
-	cancel   context.CancelFunc
-	running  sync.WaitGroup
-	ended    chan struct{} // Close is done, and closeErr is set
-	closeErr error
+	ctx     context.Context // ends with Close or a wrong option, which is its cause
+	cancel  context.CancelCauseFunc
+	running sync.WaitGroup
+	sharing chan struct{} // is full while Share, ShareGroup or Close attaches or detaches
+	wake    chan struct{} // there is work for the next round
+	down    atomic.Bool   // the last read failed
 
-	mu     sync.Mutex // held to attach and to detach
-	groups []*group
-	closed bool
+	// These belong to work.
+	polls  int // since the last scan, less one for each scanRate names that it found
+	ration int // how many records groups may make or renew of their own accord
+
+	mu      sync.Mutex // taken last: after sharing, a group's lock and a breaker's
+	groups  []*group
+	entries map[string]*entry
+	links   int // in all entries
+	next    *round
+	clock   clock // of the last sync
 }
 
 // New returns a fleet that shares through store. Call [Fleet.Close] when done with it. If an option is wrong, Share
@@ -87,33 +90,21 @@ func New(store Store, o Options) *Fleet {
 	o.PollInterval = cmp.Or(o.PollInterval, defaultPollInterval)
 	o.StreakExpiry = cmp.Or(o.StreakExpiry, defaultStreakExpiry)
 	o.Retention = cmp.Or(o.Retention, defaultRetention)
-	f := &Fleet{writer: newWriter(store), options: o, misuse: o.check(store), queue: newQueue()}
-	f.faults.waiting, f.ended = make(chan error, maxWaitingFaults), make(chan struct{})
-	f.ctx, f.cancel = context.WithCancel(context.Background())
-	f.ration.Store(maxRation)
-	f.running.Go(f.work)
-	if f.misuse == nil {
-		f.running.Go(f.poll)
-		f.running.Go(f.watch)
-		f.running.Go(func() { f.faults.deliver(f.ctx, o.OnError) })
+	f := &Fleet{
+		client: newClient(store), options: o, faults: faults{onError: o.OnError}, ration: maxRation,
+		sharing: make(chan struct{}, 1), wake: make(chan struct{}, 1), entries: map[string]*entry{}, next: newRound(),
+	}
+	f.ctx, f.cancel = context.WithCancelCause(context.Background())
+	switch {
+	case store == nil:
+		f.cancel(errors.New("fleet: the store is nil"))
+	case min(o.PollInterval, o.StreakExpiry, o.Retention) < 0:
+		f.cancel(fmt.Errorf("fleet: an option is negative: PollInterval is %v, StreakExpiry is %v, Retention is %v", o.PollInterval, o.StreakExpiry, o.Retention))
+	default:
+		f.running.Go(f.work)
+		f.running.Go(f.listen)
 	}
 	return f
-}
-
-func (o Options) check(store Store) error {
-	var errs []error
-	if store == nil {
-		errs = append(errs, errors.New("fleet: the store is nil"))
-	}
-	notNegative := func(field string, d time.Duration) {
-		if d < 0 {
-			errs = append(errs, fmt.Errorf("fleet: %s is %v: it must not be negative", field, d))
-		}
-	}
-	notNegative("PollInterval", o.PollInterval)
-	notNegative("StreakExpiry", o.StreakExpiry)
-	notNegative("Retention", o.Retention)
-	return errors.Join(errs...)
 }
 
 // Share joins cb to the breakers of the same name in other processes, until Close. It first takes up what is
@@ -125,7 +116,7 @@ func (f *Fleet) Share(ctx context.Context, cb *circuitbreaker.CircuitBreaker) er
 	if cb == nil {
 		return errors.New("fleet: the breaker is nil")
 	}
-	return f.share(ctx, nil, func() error { return f.attach(&link{name: cb.Name(), breaker: hook.BreakerOf(cb)}, false) })
+	return f.share(ctx, func() error { return f.attach(&link{fleet: f, name: cb.Name(), breaker: hook.BreakerOf(cb)}, false) })
 }
 
 // ShareGroup is [Fleet.Share] for every member of g, present or future, until it is evicted. [circuitbreaker.Group.Get]
@@ -135,113 +126,56 @@ func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
 	if g == nil {
 		return errors.New("fleet: the group is nil")
 	}
-	shared := newGroup(f, g)
-	return f.share(ctx, []*group{shared}, func() error {
-		if !hook.GroupOf(g).Attach(shared) {
-			return errors.New("fleet: the group is shared already")
-		}
-		f.groups = append(f.groups, shared)
-		return nil
-	})
+	return f.share(ctx, (&group{fleet: f, members: g}).attach, everything)
 }
 
 // share leaves the store's faults to OnError, and what it has no time for to the polls.
-func (f *Fleet) share(ctx context.Context, groups []*group, attach func() error) error {
-	f.mu.Lock()
-	err := f.misuse
-	if f.closed {
-		err = errClosed
-	} else if err == nil {
+func (f *Fleet) share(ctx context.Context, attach func() error, names ...string) error {
+	f.sharing <- struct{}{}
+	err := context.Cause(f.ctx)
+	if err == nil {
 		err = attach()
 	}
-	f.mu.Unlock()
-	if err == nil && !f.faults.loading.Load() {
+	<-f.sharing
+	if err == nil && !f.down.Load() {
 		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
-		_ = f.catchUp(ctx, nil, groups)
+		_ = f.await(ctx, names...)
 	}
 	return err
 }
 
 // Sync writes what is pending and takes up what is stored, for every breaker, and returns the first fault. It is
 // for a process that is about to be suspended or has just been, such as a serverless function.
-func (f *Fleet) Sync(ctx context.Context) error {
-	return f.catchUp(ctx, f.queue.all(), f.sharedGroups())
-}
-
-// catchUp syncs links and any that are queued, and then looks for records of keys that groups have yet to use.
-func (f *Fleet) catchUp(ctx context.Context, links []*link, groups []*group) error {
-	err := f.await(ctx, links)
-	if len(groups) > 0 && ctx.Err() == nil && !f.faults.loading.Load() {
-		_, scanErr := f.scan(ctx, groups)
-		err = cmp.Or(err, scanErr)
-	}
-	return err
-}
+func (f *Fleet) Sync(ctx context.Context) error { return f.await(ctx, everything) }
 
 // Close writes what is pending and ends the fleet's goroutines. The breakers work on, unshared. If the store fails,
 // or takes more than three seconds, Close says so. It does not close the store.
 func (f *Fleet) Close() error {
-	f.mu.Lock()
-	first := !f.closed
-	f.closed = true
-	f.mu.Unlock()
-	if first {
-		f.closeErr = f.shutDown()
-		close(f.ended)
+	f.sharing <- struct{}{}
+	defer func() { <-f.sharing }()
+	if f.ctx.Err() != nil {
+		return nil
 	}
-	<-f.ended
-	return f.closeErr
-}
-
-func (f *Fleet) shutDown() error {
 	for _, g := range f.groups {
 		hook.GroupOf(g.members).Detach()
 	}
-
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	err := f.catchUp(ctx, f.queue.all(), nil)
-	f.cancel()
-	for _, l := range f.queue.all() {
-		l.detach()
+	err := f.await(ctx, f.names()...)
+	f.cancel(errors.New("fleet: it is closed"))
+	for _, name := range f.names() {
+		for _, l := range f.entry(name).links {
+			f.detach(l)
+		}
 	}
 
 	// A store that ignores its context, or an OnError that blocks, must not hang the program's exit.
 	stopped, stop := context.WithTimeout(context.Background(), storeTimeout)
 	go func() {
 		f.running.Wait()
-		stop()
+		f.faults.deliver(nil, func(error) { stop() })
 	}()
 	<-stopped.Done()
 	return err
-}
-
-func (f *Fleet) sharedGroups() []*group {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.groups
-}
-
-// attach connects l to its breaker. A fresh one starts from what the fleet knows under its name.
-func (f *Fleet) attach(l *link, fresh bool) error {
-	if err := checkName(l.name); err != nil {
-		return err
-	}
-	l.fleet = f
-	for _, other := range f.queue.find(l.name) {
-		if l.group == nil && other.group == nil && l.breaker != other.breaker {
-			return about(l.name, errors.New("this fleet already shares a breaker of that name"))
-		}
-		l.known.Store(cmp.Or(other.known.Load(), l.known.Load()))
-	}
-	if !l.breaker.Attach(l) {
-		return about(l.name, errors.New("it is shared already"))
-	}
-	if k := l.known.Load(); k != nil && fresh {
-		l.obey(k.record, k.advanced())
-		l.follow(k.record, k.advanced())
-	}
-	f.queue.enter(l)
-	return nil
 }

@@ -226,21 +226,22 @@ func TestMisuse(t *testing.T) {
 		named := func(name string) *circuitbreaker.CircuitBreaker { return circuitbreaker.MustNew(settings{Name: name}) }
 		other, ended := w.connect(fleet.Options{}).fleet, w.connect(fleet.Options{}).fleet
 		w.must(ended.Close())
-		bad := fleet.New(nil, fleet.Options{PollInterval: -1, StreakExpiry: -2, Retention: -3})
+		bad, storeless := fleet.New(w.store, fleet.Options{PollInterval: -1, StreakExpiry: -2, Retention: -3}), fleet.New(nil, fleet.Options{})
 		defer bad.Close()
+		defer storeless.Close()
 		group, _ := circuitbreaker.NewGroup(settings{}, 0)
 		w.must(other.ShareGroup(ctx, group))
 
 		for want, err := range map[string]error{
 			"breaker is nil":          other.Share(ctx, nil),
 			"group is nil":            other.ShareGroup(ctx, nil),
-			"has none":                other.Share(ctx, named("")),
-			"the limit is 4096":       other.Share(ctx, named(strings.Repeat("x", 4097))),
+			"and this has 0":          other.Share(ctx, named("")),
+			"1 to 4096 bytes":         other.Share(ctx, named(strings.Repeat("x", 4097))),
 			"it is shared already":    other.Share(ctx, p.CircuitBreaker),
 			"group is shared already": p.fleet.ShareGroup(ctx, group),
 			"breaker of that name":    p.fleet.Share(ctx, named(name)),
 			"closed":                  ended.Share(ctx, named("x")),
-			"store is nil":            bad.Share(ctx, named("x")),
+			"store is nil":            storeless.Share(ctx, named("x")),
 			"PollInterval is -1ns":    bad.Share(ctx, named("x")),
 			"StreakExpiry is -2ns":    bad.Share(ctx, named("x")),
 			"Retention is -3ns":       bad.ShareGroup(ctx, group),

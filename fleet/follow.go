@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"time"
 
@@ -24,54 +25,52 @@ type news struct {
 
 func (r record) news() news { return news{r.stamp, r.Commanded, r.Lease} }
 
-// obey moves the breaker to where commands put it. It reports false if the breaker has moved meanwhile.
+// obey moves the breaker to where a force or Reset puts it, and reports whether it was there already.
 func (l *link) obey(r record, c clock) bool {
-	s, n := l.look()
-	// A Reset from before the link's first look at the record is old news, unless the breaker has been where it
-	// is for longer, or was put there by the fleet.
-	wasReset := r.Commanded > l.commanded && (l.synced || n.waited || c.toLocal(time.UnixMicro(r.Commanded)).After(s.Since))
-	moved := true
-	switch {
-	case l.detached.Load():
-	case len(n.commands) > 0:
-		return false
-	case r.forced():
-		moved = s.Position == positions[r.Decision] || l.breaker.Move(s.Generation, hook.Target{Position: positions[r.Decision]})
-	case r.binds(c.store):
-		moved = s.Down && r.news() == l.followed || l.open(r, s, n, n.held, c)
-	case s.Forced || wasReset:
-		moved = l.breaker.Move(s.Generation, hook.Target{})
+	s, to := l.status, hook.Position{}
+	// A Reset from before the link's first look at the record is old news, unless the breaker has been where it is for
+	// longer.
+	move := s.Forced || r.Commanded > l.commanded && (l.synced || c.toLocal(time.UnixMicro(r.Commanded)).After(s.Since))
+	if r.forced() {
+		to, move = positions[r.Decision], s.Position != positions[r.Decision]
 	}
-	if moved {
-		l.commanded = r.Commanded
-	}
-	return moved
-}
-
-// follow takes the advice in r as far as this process's own results allow. It reports false if the breaker has moved
-// meanwhile.
-func (l *link) follow(r record, c clock) bool {
-	s, n := l.look()
-	if l.detached.Load() || s.Forced || r.binds(c.store) || r.news() == l.followed {
+	if r.Commanded < l.commanded { // a dry run has had a later command of its own
 		return true
 	}
-	moved := true
+	if !move || l.breaker.Move(s.Generation, hook.Target{Position: to}) {
+		l.commanded = r.Commanded
+	}
+	return !move
+}
+
+// follow obeys a Trip, and takes the advice in r as far as this process's own results allow. It reports false if the
+// breaker has moved meanwhile.
+func (l *link) follow(r record, c clock) bool {
+	s, first, moved := l.status, !l.synced, true
+	if l.synced = true; r.stamp != l.heard { // calls that were admitted before a trip say nothing against it
+		l.heard, l.proof = r.stamp, s.Successes+s.InFlight+1
+	}
 	switch {
+	case s.Forced || r.news() == l.followed:
 	case r.Decision == recovered && s.Down:
-		moved = l.resume(s, n, c)
-	case r.Decision == recovered && !l.synced && r.Outage.Periods > 0:
+		moved = l.resume(c)
+	case r.Decision == recovered && first && r.Outage.Periods > 0:
 		ended := r.Outage.local(c)
 		ended.Ended, ended.LastPeriod = c.toLocal(r.Since), r.period()
 		moved = l.breaker.Move(s.Generation, hook.Target{Outage: ended})
 	case r.Decision != tripped:
-	case s.Down && r.lastSpeaker() == l.fleet.id && (r.Lease.Probing || !n.accompanied):
+	case r.binds(c.store): // as on one breaker, a Trip only lengthens the period
+		moved = c.toStore(s.RetryAt).Add(c.lag).Compare(r.Until) >= 0 || l.open(r, c)
+	case s.Down && r.lastSpeaker() == l.fleet.id && (r.Lease.Probing || !isRecent(l.lastPeer, c.local)):
 		// It does not wait for its own probe, nor for others if it has heard of none.
-	case !s.Down && s.Streak == 0 && isRecent(n.lastSuccess, c.local):
+	case !s.Down && s.Streak == 0 && isRecent(l.lastSuccess, c.local):
 		return true // its own calls succeed, but the next may not
-	case r.Repeat && n.waited && s.Rejected > n.rejected && !isRecent(later(n.triedAt, n.probedAt), c.local):
+	case s.Down && r.Repeat && s.Rejected > l.rejected && !isRecent(l.lastTry, c.local):
 		// A process that keeps failing must not keep out one that has calls to make and has not tried.
 	default:
-		moved = l.open(r, s, n, n.ownUntil, c)
+		if moved = l.open(r, c); !first && r.lastSpeaker() != l.fleet.id {
+			l.lastPeer = c.local
+		}
 	}
 	if moved {
 		l.followed = r.news()
@@ -83,32 +82,19 @@ func (l *link) follow(r record, c clock) bool {
 func (r record) wait(now time.Time) time.Duration { return max(r.left(now), r.Lease.left(now)) }
 
 // lastSpeaker returns the process that announced the probe, or else the trip.
-func (r record) lastSpeaker() string {
-	if r.Lease.Probing {
-		return r.Lease.Holder
-	}
-	return r.By
-}
+func (r record) lastSpeaker() string { return cmp.Or(r.Lease.Holder, r.By) }
 
-// open keeps the breaker open for r's period or probe and a little longer, and at least until floor.
-func (l *link) open(r record, s hook.Status, n notes, floor time.Time, c clock) bool {
+// open keeps the breaker open for r's period or probe and a little longer, and at least for a period of its own.
+func (l *link) open(r record, c clock) bool {
 	wait := r.wait(c.store)
-	if wait > 0 || !s.RetryAt.IsZero() {
+	if wait > 0 || !l.status.RetryAt.IsZero() {
 		wait = max(wait, wait+c.spread()) // the sum may overflow
 	}
-	to := hook.Target{Position: positions[tripped], Until: later(c.local.Add(wait), floor), Outage: r.Outage.local(c)}
-	if !s.Down {
-		n.rejected = s.Rejected
-	}
+	to := hook.Target{Position: positions[tripped], Until: later(c.local.Add(wait), l.ownUntil), Outage: r.Outage.local(c)}
 	// Its own refusals count too, so that a larger fleet, whose probes cost each process less, has shorter periods.
-	to.Outage.Refused += s.Rejected - n.rejected
-	if !l.breaker.Move(s.Generation, to) {
-		return false
-	}
-	l.followed = r.news()
-	l.edit(func(now *notes) { now.waited, now.accompanied, now.rejected = true, l.synced, n.rejected })
-	l.syncIn(to.Until.Sub(c.local) - lastLook - 2*c.lag)
-	return true
+	to.Outage.Refused += l.status.Rejected - min(l.rejected, l.status.Rejected)
+	l.lastLook.Reset(to.Until.Sub(c.local) - lastLook - 2*c.lag)
+	return l.breaker.Move(l.status.Generation, to)
 }
 
 func (o outage) local(c clock) hook.Outage {
@@ -125,12 +111,11 @@ func (c clock) spread() time.Duration {
 }
 
 // resume takes another's recovery. That closes a breaker which was open only on advice, and lets any other probe.
-func (l *link) resume(s hook.Status, n notes, c clock) bool {
-	switch {
-	case n.held.After(c.local):
-		return true
-	case n.failingSince.IsZero() && n.probedAt.IsZero():
-		return l.breaker.Move(s.Generation, hook.Target{Recovered: true})
+// It does not cut short the hold of a health check.
+func (l *link) resume(c clock) bool {
+	to := hook.Target{Position: positions[tripped]}
+	if l.failingSince.IsZero() && l.probedAt.Load() == 0 {
+		to = hook.Target{Recovered: true}
 	}
-	return l.breaker.Move(s.Generation, hook.Target{Position: positions[tripped]})
+	return l.held && l.ownUntil.After(c.local) || l.breaker.Move(l.status.Generation, to)
 }

@@ -335,7 +335,8 @@ func TestHealthyMembersAreListedGradually(t *testing.T) {
 }
 
 func TestEndlessKeysLeaveFewRecords(t *testing.T) {
-	for _, failures := range []int{1, 6} {
+	// Beyond a record for each of the first members, only trips are written: 64, and four in each of 51 polls.
+	for failures, rationed := range map[int]int{1: 0, 6: 64 + 4*51} {
 		simulate(t, func(w *world) {
 			const maxKeys = 100
 			w.forceOpen("hosts/forced")
@@ -345,7 +346,7 @@ func TestEndlessKeysLeaveFewRecords(t *testing.T) {
 				time.Sleep(20 * ms)
 			}
 			soon := w.listed()
-			if time.Sleep(3 * time.Minute); soon > 2*maxKeys+1 || w.listed() > maxKeys+1 {
+			if time.Sleep(3 * time.Minute); soon > maxKeys+1+rationed || w.listed() > maxKeys+1 {
 				w.Errorf("with %d failures each there are %d records, and %d later", failures, soon, w.listed())
 			}
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -12,128 +11,138 @@ import (
 	"time"
 )
 
-const (
-	// maxAttempts bounds the tries in one round, so that a record that many are writing does not hold up the others.
-	maxAttempts = 64
-	// The store is scanned after every scanPolls polls, and one more for each scanRate names that it holds. So the cost
-	// for each poll stays the same however many those are.
-	scanPolls = 10
-	scanRate  = 100
-	// The writes that only keep groups' healthy members listed are rationed, in each poll and in all.
-	rationPerPoll = 4
-	maxRation     = 64
-)
+// maxAttempts bounds the tries in one round, so that a record that many are writing does not hold up the others.
+const maxAttempts = 64
 
-// errStale means that the record or the breaker changed during a sync, which must be repeated.
-var errStale = errors.New("fleet: a record keeps changing")
+// everything is queued in place of a name, to sync every entry and look for the keys of groups. It is also a store's
+// word that hints were missed.
+const everything = ""
 
-// work is the one goroutine that syncs links.
+// A round is one sync of each name that was queued when it began.
+type round struct {
+	names map[string]bool
+	err   error // the first; set before done is closed
+	done  chan struct{}
+}
+
+func newRound() *round { return &round{names: map[string]bool{}, done: make(chan struct{})} }
+
+// enqueue puts names in the next round, starts that as soon as it can, and returns it.
+func (f *Fleet) enqueue(names ...string) *round {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, name := range names {
+		f.next.names[name] = true
+	}
+	select {
+	case f.wake <- struct{}{}:
+	default:
+	}
+	return f.next
+}
+
+// await syncs names, and any others that are queued.
+func (f *Fleet) await(ctx context.Context, names ...string) error {
+	r := f.enqueue(names...)
+	select {
+	case <-r.done:
+		return r.err
+	case <-f.ctx.Done():
+		return context.Cause(f.ctx)
+	case <-ctx.Done():
+		return during("waiting for the store", ctx.Err())
+	}
+}
+
+// work is the one goroutine that uses the store's records. Its polls make up for lost hints. They start at a random
+// phase, or processes that were deployed together would poll together.
 func (f *Fleet) work() {
-	for f.ctx.Err() == nil {
+	var unpolled []string
+	for poll := time.After(1 + rand.N(f.options.PollInterval)); f.ctx.Err() == nil; {
 		select {
-		case <-f.queue.wake:
-			r := f.queue.take()
-			r.err = f.syncAll(slices.Collect(maps.Keys(r.links)))
-			close(r.done)
+		case <-f.wake:
+			f.runRound()
+		case <-poll:
+			if len(unpolled) == 0 {
+				unpolled = slices.Sorted(slices.Values(f.names()))
+			}
+			n := min(len(unpolled), MaxLoad)
+			f.enqueue(unpolled[:n]...)
+			unpolled, poll = unpolled[n:], time.After(f.options.PollInterval)
+			f.polls, f.ration = f.polls+1, min(f.ration+rationPerPoll, maxRation)
 		case <-f.ctx.Done():
 		}
 	}
 }
 
-// syncAll syncs links, with one Load for up to MaxLoad of them, and returns the first error.
-func (f *Fleet) syncAll(links []*link) (first error) {
-	var views []view
-	var storeErr error // once it is set the rest are not tried, as each might wait as long
-	attempts := map[*link]int{}
-	for ; len(links) > 0; links = links[1:] {
-		if len(views) == 0 && storeErr == nil {
-			views, storeErr = f.load(links[:min(len(links), MaxLoad)])
+func (f *Fleet) runRound() {
+	f.mu.Lock()
+	r, grouped := f.next, len(f.groups) > 0
+	f.next = newRound()
+	f.mu.Unlock()
+	defer close(r.done)
+
+	names := slices.Collect(maps.Keys(r.names))
+	if r.names[everything] {
+		names = f.names()
+	}
+	r.err = f.syncAll(names)
+	if due := r.names[everything] && grouped || f.polls >= scanPolls; due && (len(names) == 0 || !f.down.Load()) {
+		r.err = cmp.Or(r.err, f.scan())
+	}
+
+	// A change that could not be written waits for the next round, which a poll starts at the latest.
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, name := range names {
+		if e := f.entries[name]; e != nil && e.pending {
+			f.next.names[name] = true
 		}
-		l, err := links[0], storeErr
-		if err == nil {
-			err, views = l.sync(views[0]), views[1:]
+	}
+}
+
+// syncAll returns the first error. Once the store is down or slow the rest are not tried, as each might wait as long.
+func (f *Fleet) syncAll(names []string) (first error) {
+	for attempts := map[string]int{}; len(names) > 0; {
+		ctx, cancel := context.WithTimeout(f.ctx, storeTimeout)
+		views, err := f.load(ctx, names[:min(len(names), MaxLoad)]...)
+		cancel()
+		f.down.Store(err != nil)
+		if f.faults.note(&f.faults.reading, err); err != nil {
+			return cmp.Or(first, err)
 		}
-		if errors.Is(err, context.DeadlineExceeded) {
-			storeErr = err
-		}
-		if errors.Is(err, errStale) && attempts[l] < maxAttempts {
-			attempts[l]++
-			links = append(links, l)
-		} else if first = cmp.Or(first, err); err != nil && (l.unwritten || l.read().pending()) {
-			f.queue.addLater(l)
+		names = names[len(views):]
+		for _, v := range views {
+			if err = f.sync(v); errors.Is(err, errStale) && attempts[v.name] < maxAttempts {
+				attempts[v.name]++
+				names = append(names, v.name)
+			} else if first = cmp.Or(first, err); errors.Is(err, context.DeadlineExceeded) {
+				return first
+			}
 		}
 	}
 	return first
 }
 
-// await syncs links, and any others that are queued.
-func (f *Fleet) await(ctx context.Context, links []*link) error {
-	r := f.queue.add(links...)
-	select {
-	case <-r.done:
-		return r.err
-	case <-f.ctx.Done():
-		return errClosed
-	case <-ctx.Done():
-		return fmt.Errorf("fleet: waiting for the store: %w", ctx.Err())
-	}
-}
-
-func (f *Fleet) load(links []*link) ([]view, error) {
-	ctx, cancel := context.WithTimeout(f.ctx, storeTimeout)
-	defer cancel()
-	names := make([]string, len(links))
-	for i, l := range links {
-		names[i] = l.name
-	}
-	views, err := load(ctx, f.store, names...)
-	f.faults.noteLoad(err)
-	return views, err
-}
-
-// poll makes up for lost hints and failed syncs. It starts at a random phase, or processes that were deployed together
-// would poll together.
-func (f *Fleet) poll() {
-	var unpolled []string
-	untilScan := scanPolls
-	for wait := 1 + rand.N(f.options.PollInterval); pause(f.ctx, wait); wait = f.options.PollInterval {
-		if len(unpolled) == 0 {
-			unpolled = slices.Sorted(slices.Values(f.queue.names()))
-		}
-		f.ration.Store(min(f.ration.Load()+rationPerPoll, maxRation))
-		n := min(len(unpolled), MaxLoad)
-		_ = f.await(f.ctx, f.queue.find(unpolled[:n]...)) // OnError hears of it
-		unpolled = unpolled[n:]
-
-		if untilScan--; untilScan <= 0 && !f.faults.loading.Load() {
-			listed, _ := f.scan(f.ctx, f.sharedGroups())
-			untilScan = scanPolls + listed/scanRate
+// listen queues each hinted name that has an entry, or that a group's future member could have if there is room. Hints
+// that break off are no fault, unless they cannot be had again.
+func (f *Fleet) listen() {
+	var listening atomic.Bool
+	hint := func(name string) {
+		listening.Store(true)
+		f.mu.Lock()
+		wanted := name == everything || f.entries[name] != nil || f.groupOf(name) != nil && len(f.next.names) < maxSpares
+		f.mu.Unlock()
+		if wanted {
+			f.enqueue(name)
 		}
 	}
-}
-
-// watch keeps the hints coming. Their failure is a fault of its own only if it lasts while the store is otherwise well.
-func (f *Fleet) watch() {
-	const lasting = 3
-	var failures atomic.Int32
-	for {
-		err := f.store.Watch(f.ctx, func(name string) {
-			if name != "" {
-				f.hint(f.sharedGroups(), name)
-				f.queue.add()
-				return
-			}
-			if failures.Swap(0) >= lasting {
-				f.faults.hinting.Store(false)
-			}
-			f.queue.add(f.queue.all()...)
-		})
-		if !pause(f.ctx, storeTimeout) {
-			return
+	for again := true; again; again = pause(f.ctx, storeTimeout) {
+		err := f.store.Watch(f.ctx, hint)
+		if listening.Swap(false) {
+			err = nil
 		}
-		if err != nil && !f.faults.loading.Load() && failures.Add(1) >= lasting {
-			f.faults.hintsFailed(err)
-		}
+		f.faults.note(&f.faults.hinting, during("listening for hints", err))
 	}
 }
 

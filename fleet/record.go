@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -87,30 +88,20 @@ func decode(data []byte) (record, error) {
 	if len(data) == 0 {
 		return blank, nil
 	}
-	if len(data) > MaxRecordSize {
-		return blank, fmt.Errorf("%w: larger than %d bytes", ErrDamaged, MaxRecordSize)
-	}
 	var r record
 	err := json.Unmarshal(data, &r)
-	if err != nil {
-		// A later format may use a field in a way that stops the decoder short of the version.
-		var header struct{ Format int }
-		_ = json.Unmarshal(data, &header)
-		r.Format = header.Format
+	if err = cmp.Or(err, r.check(len(data))); err == nil {
+		return r, nil
 	}
-	if r.Format > format {
-		return blank, fmt.Errorf("%w: %d, and this release reads %d", ErrNewerFormat, r.Format, format)
+	// A later format may use a field in a way that stops the decoder short of the version.
+	var header struct{ Format int }
+	if json.Unmarshal(data, &header) == nil && header.Format > format {
+		return blank, fmt.Errorf("%w: %d, and this release reads %d", ErrNewerFormat, header.Format, format)
 	}
-	if err == nil {
-		err = r.check()
-	}
-	if err != nil {
-		return blank, fmt.Errorf("%w: %w", ErrDamaged, err)
-	}
-	return r, nil
+	return blank, fmt.Errorf("%w: %w", ErrDamaged, err)
 }
 
-func (r record) check() error {
+func (r record) check(size int) error {
 	_, known := positions[r.Decision]
 	switch {
 	case r.Format != format:
@@ -121,8 +112,8 @@ func (r record) check() error {
 		r.PeriodMS < 0 || r.PeriodMS > maxPeriodMS,
 		r.Outage.Periods < 0 || r.Outage.Periods > maxCount || r.Streak.Failures > maxCount:
 		return errors.New("a number is out of range")
-	case max(len(r.By), len(r.Lease.Holder), len(r.Writer)) > maxIDSize || len(r.Note) > MaxNoteSize:
-		return errors.New("a process's name or the note is too long")
+	case size > MaxRecordSize || max(len(r.By), len(r.Lease.Holder), len(r.Writer)) > maxIDSize || len(r.Note) > MaxNoteSize:
+		return errors.New("the record, a process's name or the note is too long")
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
@@ -9,39 +10,64 @@ import (
 // streakIdle is how long a process must have had no success for its failures to add up with others'.
 const streakIdle = 10 * time.Second
 
-// report returns r with this process's results: a trip, a recovery, a probe or failures in a row.
-func (l *link) report(r record, s hook.Status, n notes, c clock) record {
-	switch {
-	case r.binds(c.store) || r.refutes(n.failingSince, c):
-		return r
-	case n.trip != nil:
-		return l.reportTrip(r, n.trip, c)
-	case r.Decision == tripped && n.succeeded:
-		next := r.decide(recovered, l.fleet.id, c.toStore(n.lastSuccess), 0)
-		next.PeriodMS = r.PeriodMS // a trip within that time continues the outage
-		return next
-	case r.Decision == tripped:
-		r = l.reportProbe(r, s, n, c)
+func isRecent(t, now time.Time) bool { return now.Sub(t) < recent }
+
+// observe reads the breaker. Calls do not report their successes, so that sharing costs them nothing: it finds them in
+// the totals.
+func (l *link) observe(now time.Time) {
+	l.eager.Store(true) // before the read, so that no failure falls between the two
+	s := l.breaker.Read()
+	if s.Successes > l.status.Successes {
+		l.lastSuccess = now
 	}
-	return l.reportStreak(r, s, n, c)
+	if l.status = s; !s.Down || s.Forced {
+		l.ownUntil, l.failingSince, l.rejected = time.Time{}, time.Time{}, s.Rejected
+	}
 }
 
-// refutes reports whether some process has succeeded since one began to fail.
-func (r record) refutes(failingSince time.Time, c clock) bool {
-	return r.Decision == recovered && !failingSince.IsZero() && r.Since.After(c.toStore(failingSince))
+// reportCommand returns r with a command of this breaker, unless r has a later one.
+func (l *link) reportCommand(r record, given change, c clock) record {
+	period := given.RetryAt.Sub(given.Since)
+	if rest := r.left(c.toStore(given.Since)); r.Manual && rest > 0 && (period-rest).Abs() <= c.maxSpread() {
+		period = rest // the breaker's period includes its spread, which must not add up from one Trip to the next
+	}
+	// With the lag, a command is never taken to be older than one that was stored before it was given.
+	own := r.command(commands[given.Position], l.fleet.id, c.toStore(given.Since).Add(c.lag), period-c.lag)
+	if l.commanded = own.Commanded; given.DryRun {
+		return r
+	}
+	return r.merge(own, c.store)
 }
 
-// covers reports whether r already has the others wait for more than d, so that there is no need to tell them again.
-// That is not so if r is a repeat, which some of them ignore, and the news is not.
-func (r record) covers(d time.Duration, repeat bool, now time.Time) bool {
-	return r.wait(now) > max(d, 0) && (repeat || !r.Repeat)
+// reportResult notes a change, and returns r with it if it is a trip by the breaker's own results.
+func (l *link) reportResult(r record, t change, c clock) record {
+	l.ownUntil, l.held = t.RetryAt, t.cause != hook.Results
+	switch {
+	case t.cause == hook.Command:
+	case t.Down:
+		l.failingSince, l.proof, l.rejected = cmp.Or(l.failingSince, t.Since), t.Successes+t.InFlight+1, t.Rejected
+		r = l.reportTrip(r, t, c)
+		if t.Outage.Periods > 1 || t.cause == hook.HealthCheck {
+			l.lastTry = t.Since
+		}
+	default: // a stream may have answered and not yet ended, so the totals need not show this success
+		l.failingSince, l.proof, l.lastSuccess = time.Time{}, 0, t.Since
+	}
+	return r
 }
 
-// reportTrip leaves out a trip that is long over, and one that is half covered: in a real outage every process has
-// such a trip to tell.
-func (l *link) reportTrip(r record, t *ownTrip, c clock) record {
-	left, repeat := t.RetryAt.Sub(c.local), t.repeat || r.Decision == tripped && r.By == l.fleet.id
-	if left < -storeTimeout || r.Lease.Holder != l.fleet.id && r.covers(left/2, repeat, c.store) {
+// reportTrip leaves out a trip that is long over or older than r, and one that is half covered: in a real outage every
+// process has such a trip to tell.
+func (l *link) reportTrip(r record, t change, c clock) record {
+	since, left := t.Since, t.RetryAt.Sub(c.local)
+	if r.Decision == recovered && r.By != l.fleet.id {
+		since = l.failingSince // if another process has succeeded since then, the fault is probably this one's
+	}
+	repeat, covered := r.Repeat, false // a probe that was announced and its failure are one try
+	if r.Lease.Holder != l.fleet.id {
+		repeat, covered = l.repeats(r, c), l.covered(r, left/2, c)
+	}
+	if t.DryRun || covered || r.binds(c.store) || left < -storeTimeout || r.Since.After(c.toStore(since).Add(c.lag)) {
 		return r
 	}
 	next := r.decide(tripped, l.fleet.id, c.toStore(t.Since), c.local.Sub(t.Since)+max(left, r.left(c.store)))
@@ -50,33 +76,60 @@ func (l *link) reportTrip(r record, t *ownTrip, c clock) record {
 	return next
 }
 
-// reportProbe announces a probe that is in flight, and takes that back if it has ended with no verdict. Long after a
-// trip the upstream is probably well, and nobody is made to wait.
-func (l *link) reportProbe(r record, s hook.Status, n notes, c clock) record {
-	mine, until := r.Lease.Holder == l.fleet.id, n.probedAt.Add(s.ProbeLease)
-	repeat := isRecent(n.triedAt, c.local) || r.lastSpeaker() == l.fleet.id
+// repeats reports whether this process has tried recently, or was the last to.
+func (l *link) repeats(r record, c clock) bool {
+	return isRecent(l.lastTry, c.local) || r.Decision == tripped && r.lastSpeaker() == l.fleet.id
+}
+
+// covered reports whether r already has the others wait for more than d, so that there is no need to tell them again.
+// That is not so if r is a repeat, which some of them ignore, and this process's news would not be.
+func (l *link) covered(r record, d time.Duration, c clock) bool {
+	return r.wait(c.store) > max(d, 0) && (!r.Repeat || l.repeats(r, c))
+}
+
+// reportCalls returns r with what the breaker's calls show: a recovery, a probe in flight, or failures in a row.
+func (l *link) reportCalls(r record, c clock) record {
+	s, idle := l.status, c.local.Sub(l.lastSuccess) >= streakIdle
+	if !idle && r.Decision != tripped {
+		l.eager.Store(false)
+	}
+	leaseEnd := c.toStore(time.Unix(0, l.probedAt.Load()).Add(s.ProbeLease))
 	switch {
-	case s.InFlight == 0 || !until.After(c.local):
-		if mine && r.Lease.left(c.store) > 0 {
-			r.Lease = lease{}
-		}
-	case !r.covers(0, repeat, c.store) && isRecent(later(r.Until, r.Lease.Until), c.store):
-		r.Repeat = repeat
-		r.Lease = lease{Holder: l.fleet.id, Since: c.store, Until: c.toStore(until), Probing: true}
+	case s.DryRun || r.binds(c.store):
+		return r
+	case r.Decision != tripped:
+	case r.stamp == l.heard && s.Successes >= l.proof:
+		next := r.decide(recovered, l.fleet.id, c.toStore(l.lastSuccess), 0)
+		next.PeriodMS = r.PeriodMS // a trip within that time continues the outage
+		return next
+	case s.InFlight == 0 && r.Lease.Holder == l.fleet.id && r.Lease.left(c.store) > 0:
+		r.Lease = lease{} // the probe has ended with no verdict
+	case !isRecent(later(r.Until, r.Lease.Until), c.store):
+		// Long after a trip the upstream is probably well, and nobody is made to wait for a probe.
+	case s.InFlight > 0 && leaseEnd.After(c.store) && !l.covered(r, 0, c):
+		r.Lease, r.Repeat = lease{Holder: l.fleet.id, Since: c.store, Until: leaseEnd, Probing: true}, l.repeats(r, c)
+	}
+
+	// Only an idle process adds to the streak. So runs of a job that each make one call still trip, and healthy traffic
+	// writes nothing.
+	if s.Successes > l.successes {
+		r.Streak = streak{}
+	}
+	if added := min(s.Streak, s.Failures-l.failures); added > 0 && idle && s.Down == (r.Decision == tripped) {
+		expiry := l.fleet.options.StreakExpiry
+		r.Streak = streak{Failures: uint32(min(r.failures(c.store, expiry)+added, maxCount)), Last: c.store, ExpiryMS: expiry.Milliseconds()}
 	}
 	return r
 }
 
-// reportStreak ends the stored streak after a success, and adds an idle process's failures to it. So runs of a job
-// that each make one call still trip, and healthy traffic writes nothing.
-func (l *link) reportStreak(r record, s hook.Status, n notes, c clock) record {
-	if s.Successes > l.counted.Successes {
-		r.Streak = streak{}
+// reported notes that reportCalls has changed the record from was to r. If that lengthened the streak, the breaker's own
+// rules judge it, and reported returns whether they opened the breaker.
+func (l *link) reported(was, r record, c clock) (opened bool) {
+	// A write that failed may have landed, and counting its failures twice could trip a sound fleet.
+	l.successes, l.failures = l.status.Successes, l.status.Failures
+	if r.Lease != was.Lease {
+		l.lastTry = c.local
 	}
-	if s.Streak > 0 && s.Failures > l.counted.Failures && c.local.Sub(n.lastSuccess) >= streakIdle && s.Down == (r.Decision == tripped) {
-		expiry := l.fleet.options.StreakExpiry
-		total := r.failures(c.store, expiry) + min(s.Streak, s.Failures-l.counted.Failures)
-		r.Streak = streak{Failures: uint32(min(total, maxCount)), Last: c.store, ExpiryMS: expiry.Milliseconds()}
-	}
-	return r
+	total := uint64(r.Streak.Failures)
+	return r.Streak != was.Streak && total > l.status.Streak && l.breaker.JudgeStreak(l.status.Generation, total)
 }

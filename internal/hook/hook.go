@@ -100,5 +100,5 @@ type Group interface {
 type GroupObserver interface {
 	// Added may move the member only if it is fresh, which means that no caller has seen it yet.
 	Added(name string, member Breaker, fresh bool)
-	Evicted(name string, member Breaker)
+	Evicted(name string)
 }

@@ -1,0 +1,91 @@
+package fleet
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// maxSpares bounds the entries that have no breaker.
+	maxSpares = 10_000
+	// maxMinorSpares is how many of them may be for a trip whose open period is over.
+	maxMinorSpares = 1000
+)
+
+// An entry is what this process knows of one name. A spare one has no breaker: it keeps track of a record for a
+// group's future member, or has yet to write the changes of one that was evicted.
+type entry struct {
+	links    []*link  // two groups, or a group and a lone breaker, may have a name in common
+	group    *group   // nil for a breaker that was shared on its own
+	known    record   // as this process believes that it should be stored
+	changes  []change // not yet merged into known
+	pending  bool     // a change has yet to be written
+	unlisted bool     // the store's list of names lacked this one
+}
+
+// edit changes name's entry, which it first makes if there is none, and returns a copy. A spare entry is then dropped if it
+// is of no use, or there is no room for it.
+func (f *Fleet) edit(name string, change func(*entry)) entry {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.entries[name] == nil {
+		f.entries[name] = &entry{group: f.groupOf(name), known: blank}
+	}
+	e := f.entries[name]
+	if change(e); len(e.links) == 0 && !f.hasRoomFor(e) {
+		delete(f.entries, name)
+	}
+	return *e
+}
+
+func (f *Fleet) hasRoomFor(spare *entry) bool {
+	spares, important := len(f.entries)-f.links, spare.pending || spare.known.matters(f.clock.advanced().store, f.options.Retention)
+	return important && spares <= maxSpares || spare.known.Decision == tripped && spares <= maxMinorSpares
+}
+
+func (f *Fleet) entry(name string) entry { return f.edit(name, func(*entry) {}) }
+
+func (f *Fleet) names() []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Collect(maps.Keys(f.entries))
+}
+
+// attach shares one breaker. A fresh one, which no caller has seen, starts from what the fleet knows under its name.
+func (f *Fleet) attach(l *link, fresh bool) error {
+	if err := checkName(l.name); err != nil {
+		return err
+	}
+	var now clock
+	e := f.edit(l.name, func(*entry) { now = f.clock.advanced() })
+	if l.group == nil && slices.ContainsFunc(e.links, func(other *link) bool { return other.group == nil && other.breaker != l.breaker }) {
+		return about(l.name, errors.New("this fleet already shares a breaker of that name"))
+	}
+	if !l.breaker.Attach(l) {
+		return about(l.name, errors.New("it is shared already"))
+	}
+	l.lastLook = time.AfterFunc(time.Hour, func() { f.enqueue(l.name) })
+	l.lastLook.Stop()
+	if fresh && e.known != blank {
+		if l.observe(now.local); l.obey(e.known, now) {
+			l.follow(e.known, now)
+		}
+	}
+	f.edit(l.name, func(e *entry) { e.links, e.group, f.links = append(e.links, l), l.group, f.links+1 })
+	f.enqueue(l.name)
+	return nil
+}
+
+// detach lets go of one breaker.
+func (f *Fleet) detach(l *link) {
+	l.breaker.Detach()
+	l.lastLook.Stop()
+	f.edit(l.name, func(e *entry) {
+		e.links = slices.DeleteFunc(slices.Clone(e.links), func(other *link) bool { return other == l })
+		if f.links--; len(e.links) == 0 && !e.pending {
+			delete(f.next.names, l.name)
+		}
+	})
+}
