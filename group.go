@@ -26,7 +26,8 @@ type Group struct {
 	prefix      string
 	settings    atomic.Pointer[Settings] // replaced under the lock of members
 	subscribers notify.List[*event]
-	observer    hook.GroupObserver // nil unless it is shared; guarded by the lock of members
+	hasEvicted  atomic.Bool
+	added       func(name string, member hook.Breaker, fresh bool) // tells the fleet; guarded by the lock of members
 }
 
 // NewGroup returns an empty group of at most maxKeys members, or 10,000 if maxKeys is 0. Each member has the

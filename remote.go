@@ -84,14 +84,15 @@ func (cb *CircuitBreaker) shareProbe() {
 }
 
 func (g *Group) shareAdded(cb *CircuitBreaker) {
-	if g.observer != nil {
-		g.observer.Added(cb.name, remote{cb}, true)
+	if g.added != nil {
+		g.added(cb.name, remote{cb}, true)
 	}
 }
 
 func (g *Group) shareEvicted(cb *CircuitBreaker) {
-	if g.observer != nil {
-		g.observer.Evicted(cb.name)
+	g.hasEvicted.Store(true)
+	if g.added != nil {
+		remote{cb}.Detach()
 	}
 }
 
@@ -130,7 +131,11 @@ func (r remote) Attach(o hook.Observer) bool {
 	return true
 }
 
-func (r remote) Detach() { r.cb.observer.Store(nil) }
+func (r remote) Detach() {
+	if o := r.cb.observer.Swap(nil); o != nil {
+		(*o).Detached()
+	}
+}
 
 func (r remote) Read() hook.Status {
 	r.cb.mu.Lock()
@@ -238,16 +243,18 @@ func (r remote) swap(from, to state) bool {
 // remoteGroup is a group as package fleet handles it.
 type remoteGroup struct{ g *Group }
 
-func (r remoteGroup) Attach(o hook.GroupObserver) (attached bool) {
+func (r remoteGroup) Attach(added func(string, hook.Breaker, bool)) (attached bool) {
 	r.g.members.Locked(func() {
-		if attached = r.g.observer == nil; attached {
-			r.g.observer = o
+		if attached = r.g.added == nil; attached {
+			r.g.added = added
 			for cb := range r.g.All() {
-				o.Added(cb.name, remote{cb}, false)
+				added(cb.name, remote{cb}, false)
 			}
 		}
 	})
 	return attached
 }
 
-func (r remoteGroup) Detach() { r.g.members.Locked(func() { r.g.observer = nil }) }
+func (r remoteGroup) Detach() { r.g.members.Locked(func() { r.g.added = nil }) }
+
+func (r remoteGroup) HasEvicted() bool { return r.g.hasEvicted.Load() }

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
 )
 
 const (
@@ -17,12 +19,12 @@ const (
 // An entry is what this process knows of one name. A spare one has no breaker: it keeps track of a record for a
 // group's future member, or has yet to write the changes of one that was evicted.
 type entry struct {
-	links    []*link  // two groups, or a group and a lone breaker, may have a name in common
-	group    *group   // nil for a breaker that was shared on its own
-	known    record   // as this process believes that it should be stored
-	changes  []change // not yet merged into known
-	pending  bool     // a change has yet to be written
-	unlisted bool     // the store's list of names lacked this one
+	links    []*link               // two groups, or a group and a lone breaker, may have a name in common
+	group    *circuitbreaker.Group // nil for a breaker that was shared on its own
+	known    record                // as this process believes that it should be stored
+	changes  []change              // not yet merged into known
+	pending  bool                  // a change has yet to be written
+	unlisted bool                  // the store's list of names lacked this one
 }
 
 // edit changes name's entry, which it first makes if there is none, and returns a copy. A spare entry is then dropped if it
@@ -63,11 +65,11 @@ func (f *Fleet) attach(l *link, fresh bool) error {
 	if l.group == nil && slices.ContainsFunc(e.links, func(other *link) bool { return other.group == nil && other.breaker != l.breaker }) {
 		return about(l.name, errors.New("this fleet already shares a breaker of that name"))
 	}
+	l.lastLook = time.AfterFunc(time.Hour, func() { f.enqueue(l.name) })
+	l.lastLook.Stop()
 	if !l.breaker.Attach(l) {
 		return about(l.name, errors.New("it is shared already"))
 	}
-	l.lastLook = time.AfterFunc(time.Hour, func() { f.enqueue(l.name) })
-	l.lastLook.Stop()
 	if fresh && e.known != blank {
 		if l.observe(now.local); l.obey(e.known, now) {
 			l.follow(e.known, now)
@@ -76,16 +78,4 @@ func (f *Fleet) attach(l *link, fresh bool) error {
 	f.edit(l.name, func(e *entry) { e.links, e.group, f.links = append(e.links, l), l.group, f.links+1 })
 	f.enqueue(l.name)
 	return nil
-}
-
-// detach lets go of one breaker.
-func (f *Fleet) detach(l *link) {
-	l.breaker.Detach()
-	l.lastLook.Stop()
-	f.edit(l.name, func(e *entry) {
-		e.links = slices.DeleteFunc(slices.Clone(e.links), func(other *link) bool { return other == l })
-		if f.links--; len(e.links) == 0 && !e.pending {
-			delete(f.next.names, l.name)
-		}
-	})
 }

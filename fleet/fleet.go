@@ -77,7 +77,7 @@ type Fleet struct {
 	ration int // how many records groups may make or renew of their own accord
 
 	mu      sync.Mutex // taken last: after sharing, a group's lock and a breaker's
-	groups  []*group
+	groups  []*circuitbreaker.Group
 	entries map[string]*entry
 	links   int // in all entries
 	next    *round
@@ -126,7 +126,7 @@ func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
 	if g == nil {
 		return errors.New("fleet: the group is nil")
 	}
-	return f.share(ctx, (&group{fleet: f, members: g}).attach, everything)
+	return f.share(ctx, func() error { return f.attachGroup(g) }, everything)
 }
 
 // share leaves the store's faults to OnError, and what it has no time for to the polls.
@@ -158,7 +158,7 @@ func (f *Fleet) Close() error {
 		return nil
 	}
 	for _, g := range f.groups {
-		hook.GroupOf(g.members).Detach()
+		hook.GroupOf(g).Detach()
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
@@ -166,7 +166,7 @@ func (f *Fleet) Close() error {
 	f.cancel(errors.New("fleet: it is closed"))
 	for _, name := range f.names() {
 		for _, l := range f.entry(name).links {
-			f.detach(l)
+			l.breaker.Detach()
 		}
 	}
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
@@ -20,45 +19,27 @@ const (
 	maxScan = 20_000
 )
 
-// A group shares each member of a [circuitbreaker.Group] for as long as it is one.
-type group struct {
-	fleet   *Fleet
-	members *circuitbreaker.Group
-
-	churning atomic.Bool // it has evicted a member, so there may be no end to its keys
-}
-
-func (g *group) attach() error {
-	if !hook.GroupOf(g.members).Attach(g) {
+// attachGroup shares each member of g for as long as it is one.
+func (f *Fleet) attachGroup(g *circuitbreaker.Group) error {
+	added := func(name string, member hook.Breaker, fresh bool) {
+		// Keys may come from anyone, so only the first that is refused is reported.
+		if err := f.attach(&link{fleet: f, name: name, breaker: member, group: g}, fresh); err != nil {
+			f.faults.note(&f.faults.sharing, err)
+		}
+	}
+	if !hook.GroupOf(g).Attach(added) {
 		return errors.New("fleet: the group is shared already")
 	}
-	g.fleet.mu.Lock()
-	defer g.fleet.mu.Unlock()
-	g.fleet.groups = append(g.fleet.groups, g)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.groups = append(f.groups, g)
 	return nil
 }
 
-// Added implements [hook.GroupObserver]. Keys may come from anyone, so only the first that is refused is reported.
-func (g *group) Added(name string, member hook.Breaker, fresh bool) {
-	if err := g.fleet.attach(&link{fleet: g.fleet, name: name, breaker: member, group: g}, fresh); err != nil {
-		g.fleet.faults.note(&g.fleet.faults.sharing, err)
-	}
-}
-
-// Evicted implements [hook.GroupObserver].
-func (g *group) Evicted(name string) {
-	g.churning.Store(true)
-	for _, l := range g.fleet.entry(name).links {
-		if l.group == g {
-			g.fleet.detach(l)
-		}
-	}
-}
-
 // groupOf returns a group in which a member could have this name, or nil. The caller holds f.mu.
-func (f *Fleet) groupOf(name string) *group {
+func (f *Fleet) groupOf(name string) *circuitbreaker.Group {
 	for _, g := range f.groups {
-		if (g.members.Name() == "" || strings.HasPrefix(name, g.members.Name()+"/")) && checkName(name) == nil {
+		if (g.Name() == "" || strings.HasPrefix(name, g.Name()+"/")) && checkName(name) == nil {
 			return g
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 )
 
@@ -13,8 +14,8 @@ type link struct {
 	fleet    *Fleet
 	name     string
 	breaker  hook.Breaker
-	group    *group      // nil for a breaker that was shared on its own
-	lastLook *time.Timer // queues the name just before the breaker's open period ends
+	group    *circuitbreaker.Group // nil for a breaker that was shared on its own
+	lastLook *time.Timer           // queues the name just before the breaker's open period ends
 
 	eager      atomic.Bool  // the next failure is worth a sync
 	probedAt   atomic.Int64 // the latest probe of this generation, in Unix nanoseconds, or 0
@@ -77,4 +78,16 @@ func (l *link) Probing() {
 		l.probedAt.Store(now)
 		l.fleet.enqueue(l.name)
 	}
+}
+
+// Detached implements [hook.Observer].
+func (l *link) Detached() {
+	f := l.fleet
+	l.lastLook.Stop()
+	f.edit(l.name, func(e *entry) {
+		e.links = slices.DeleteFunc(slices.Clone(e.links), func(other *link) bool { return other == l })
+		if f.links--; len(e.links) == 0 && !e.pending {
+			delete(f.next.names, l.name)
+		}
+	})
 }

@@ -27,7 +27,7 @@ func (f *Fleet) sync(v view) error {
 	// The breakers are read before their changes are taken. So a change that this sync misses has ended the generation
 	// that it saw, and it cannot undo that change.
 	e := f.entry(v.name)
-	live := len(e.links) == 0 && e.group != nil && !e.group.members.Settings().DryRun
+	live := len(e.links) == 0 && e.group != nil && !e.group.Settings().DryRun
 	for _, l := range e.links {
 		if f.faults.note(&l.unreadable, v.err); !v.writable() {
 			return v.err
@@ -86,7 +86,7 @@ func (f *Fleet) write(e entry, v view, next record) (record, error) {
 	if retention == 0 {
 		return v.record, nil
 	}
-	next.Bare = next.Bare || e.group != nil && e.group.members.Name() == ""
+	next.Bare = next.Bare || e.group != nil && e.group.Name() == ""
 	ctx, cancel := context.WithTimeout(f.ctx, storeTimeout)
 	defer cancel()
 	swapped, err := f.client.write(ctx, &v, next, retention, next.news() != v.record.news())
@@ -103,8 +103,8 @@ func (f *Fleet) write(e entry, v view, next record) (record, error) {
 
 // retention returns how long the store should keep next, or 0 if it should not be written.
 //
-// An unchanged record is written now and then, so that operators and new processes can find it. A group that is churning
-// may have no end of keys, so apart from commands it makes records only for trips, and has them kept briefly.
+// An unchanged record is written now and then, so that operators and new processes can find it. A group that has begun to
+// evict may have no end of keys, so apart from commands it makes records only for trips, and keeps them briefly.
 func (f *Fleet) retention(e entry, v view, next record) time.Duration {
 	keep, changed := f.options.Retention, next != v.record
 	wanted := len(e.links) > 0 || next.matters(v.store, keep)
@@ -113,7 +113,7 @@ func (f *Fleet) retention(e entry, v view, next record) time.Duration {
 	case !changed && (!wanted || !due):
 	case e.group == nil || next.Manual || next.Commanded > 0:
 		return keep
-	case !e.group.churning.Load() && (changed || f.takeRation()):
+	case !hook.GroupOf(e.group).HasEvicted() && (changed || f.takeRation()):
 		return keep
 	case changed && (len(v.data) > 0 || next.Decision == tripped && f.takeRation()):
 		return min(recent, keep)

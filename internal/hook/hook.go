@@ -32,6 +32,8 @@ type Observer interface {
 	Failed()
 	// Probing runs when a half-open breaker admits a call.
 	Probing()
+	// Detached runs once, after Detach or when a shared group evicts the breaker.
+	Detached()
 }
 
 // A Position is what the breakers of a fleet have in common. The zero value is closed.
@@ -91,14 +93,10 @@ type Target struct {
 
 // A Group is the fleet's handle on one group.
 type Group interface {
-	// Attach calls Added for the present members. It reports false if the group has an observer already.
-	Attach(GroupObserver) bool
+	// Attach calls added for each member, present or future, under the group's lock. That may move the member only if
+	// it is fresh, which means that no caller has seen it yet. Attach reports false if the group is attached already.
+	Attach(added func(name string, member Breaker, fresh bool)) bool
 	Detach()
-}
-
-// A GroupObserver watches a group's members come and go. Its methods run under the group's lock.
-type GroupObserver interface {
-	// Added may move the member only if it is fresh, which means that no caller has seen it yet.
-	Added(name string, member Breaker, fresh bool)
-	Evicted(name string)
+	// HasEvicted reports whether the group has ever evicted a member, so that there may be no end to its keys.
+	HasEvicted() bool
 }
