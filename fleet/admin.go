@@ -88,39 +88,41 @@ func (a *Admin) List(ctx context.Context) ([]Status, error) {
 // Watch returns when ctx ends, or with the error if the store cannot be read. It calls changed on the caller's
 // goroutine.
 func (a *Admin) Watch(ctx context.Context, changed func(Status), names ...string) error {
-	var shown map[string]Status
-	for {
+	for shown := map[string]Status{}; ; {
 		began := time.Now()
-		statuses, err := a.watched(ctx, names)
-		if err != nil {
-			return cmp.Or(ctx.Err(), err)
-		}
-		rest, now := max(watchPoll, 4*time.Since(began)), map[string]Status{}
+		statuses, err := a.watched(ctx, names, shown)
+		rest := max(watchPoll, 4*time.Since(began))
 		for _, s := range statuses {
-			if now[s.Name] = s; !same(shown[s.Name], s) {
+			was, seen := shown[s.Name]
+			gone := len(names) == 0 && errors.Is(s.Err, ErrUnknown)
+			if shown[s.Name] = s; gone {
+				delete(shown, s.Name)
+			}
+			if !same(was, s) && (seen || !gone) {
 				changed(s)
 			}
 		}
-		for _, name := range slices.Sorted(maps.Keys(shown)) {
-			if _, still := now[name]; !still && name != "" {
-				changed(Status{Name: name, Err: about(name, ErrUnknown)})
-			}
-		}
-		if shown = now; !pause(ctx, rest) {
-			return ctx.Err()
+		if err != nil || !pause(ctx, rest) {
+			return cmp.Or(ctx.Err(), err)
 		}
 	}
 }
 
-func (a *Admin) watched(ctx context.Context, names []string) ([]Status, error) {
+// watched reads the named records or, if there are none, those that are listed or have been shown.
+func (a *Admin) watched(ctx context.Context, names []string, shown map[string]Status) ([]Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	if len(names) > 0 {
 		return a.statuses(ctx, names)
 	}
-	statuses, err := a.List(ctx)
-	if err != nil && len(statuses) > 0 {
-		return append([]Status{{Err: err}}, statuses...), nil
+	names, listErr := a.store.List(ctx)
+	if listErr = during("listing", listErr); listErr != nil && len(names) == 0 {
+		return nil, listErr
+	}
+	names = slices.DeleteFunc(slices.AppendSeq(names, maps.Keys(shown)), func(name string) bool { return name == "" })
+	statuses, err := a.statuses(ctx, names)
+	if listErr != nil && err == nil {
+		statuses = slices.Insert(statuses, 0, Status{Err: listErr})
 	}
 	return statuses, err
 }

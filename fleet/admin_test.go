@@ -188,3 +188,17 @@ func TestAdminKeepsTheNamesOfAPartialList(t *testing.T) {
 		}
 	})
 }
+
+func TestWatchDoesNotTakeAnUnlistedRecordForMissing(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.forceOpen(name)
+		time.AfterFunc(time.Second, w.store.LoseList)
+		ctx, cancel := context.WithTimeout(w.Context(), 5*time.Second)
+		defer cancel()
+		_ = w.admin.Watch(ctx, func(s fleet.Status) {
+			if errors.Is(s.Err, fleet.ErrUnknown) {
+				w.Errorf("a forced breaker is shown with %v", s.Err)
+			}
+		})
+	})
+}

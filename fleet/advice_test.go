@@ -208,3 +208,76 @@ func TestAnySuccessSinceATripRefutesIt(t *testing.T) {
 		w.expect(closed, p, idle)
 	})
 }
+
+func TestTripsThatRaceWriteOnce(t *testing.T) {
+	simulate(t, func(w *world) {
+		var all []*process
+		for range 50 {
+			all = append(all, w.startSlow(slowly))
+		}
+		before := w.swaps.Load()
+		for _, p := range all {
+			time.Sleep(ms / 10)
+			p.fail(1)
+		}
+		if time.Sleep(5 * time.Second); w.swaps.Load()-before > 2*50 {
+			w.Errorf("50 processes tried %d writes", w.swaps.Load()-before)
+		}
+	})
+}
+
+func TestTripThatLosesARaceDoesNotShortenThePeriod(t *testing.T) {
+	simulate(t, func(w *world) {
+		long, short := w.startSlow(slowly), w.startSlow(slowly)
+		long.TripWithCause(time.Hour, errUpstream)
+		time.Sleep(ms)
+		short.fail(1)
+		if time.Sleep(time.Second); w.status().Left < 59*time.Minute {
+			w.Errorf("%v is left", w.status().Left)
+		}
+	})
+}
+
+func TestTripThatIsOverByItsWriteIsNotTold(t *testing.T) {
+	simulate(t, func(w *world) {
+		a, b := w.start(slowly), w.start(slowly)
+		w.readOnly.Store(true)
+		a.fail(1)
+		time.Sleep(time.Hour)
+		w.readOnly.Store(false)
+		time.Sleep(2 * time.Second)
+		w.expect(closed, b)
+	})
+}
+
+func TestTripThatItsBreakerHasRecoveredFromIsNotTold(t *testing.T) {
+	simulate(t, func(w *world) {
+		s := settings{ConsecutiveFailures: 1, OpenTimeout: time.Second}
+		a, b := w.start(s), w.start(s)
+		a.wire.cut.Store(true)
+		a.fail(1)
+		time.Sleep(time.Second)
+		a.call(nil)
+		synctest.Wait()
+		a.wire.cut.Store(false)
+		time.Sleep(time.Minute)
+		w.expect(closed, a, b)
+	})
+}
+
+func TestTrialThatFailsAfterItsOwnRecoveryIsTold(t *testing.T) {
+	simulate(t, func(w *world) {
+		s := slowly
+		s.ProbeSuccesses = 3
+		p := w.start(s)
+		p.fail(1)
+		time.Sleep(31 * time.Second)
+		p.call(nil)
+		if time.Sleep(2 * time.Second); w.status().State != closed {
+			w.Fatalf("after one success the record is %s", w.raw())
+		}
+		if p.fail(1); w.status().State != open {
+			w.Errorf("the record is %s", w.raw())
+		}
+	})
+}

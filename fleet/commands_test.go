@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -244,4 +245,136 @@ func TestRepeatedForceIsALaterCommand(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTripAfterAResetAdmitsNoCall(t *testing.T) {
+	for who, trip := range map[string]func(*world, *process){
+		"another's": func(w *world, _ *process) { w.did(w.admin.Trip(w.Context(), name, time.Hour)) },
+		"its own":   func(_ *world, p *process) { p.Trip(time.Hour) },
+	} {
+		t.Run(who, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				p := w.startSlow(slowly)
+				w.did(w.admin.Trip(w.Context(), name, 8*time.Hour))
+				time.Sleep(time.Second)
+				w.did(w.admin.Reset(w.Context(), name))
+				time.Sleep(ms) // the process has yet to read that
+				trip(w, p)
+				ran := 0
+				for range 200 {
+					if time.Sleep(ms); p.call(nil) {
+						ran++
+					}
+				}
+				if ran > 0 {
+					w.Errorf("%d calls ran", ran)
+				}
+			})
+		})
+	}
+}
+
+func TestTripDuringAWriteIsNotUndone(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.startSlow(slowly)
+		w.start(slowly).fail(1) // so that p spreads its probes
+		time.Sleep(31 * time.Second)
+		p.fail(1)
+		time.Sleep(25 * ms) // that trip is being written
+		p.Trip(time.Hour)
+		time.Sleep(6 * ms)
+		w.down.Store(true)
+		if time.Sleep(time.Minute); p.call(nil) {
+			w.Error("a call ran a minute after Trip(time.Hour)")
+		}
+	})
+}
+
+func TestRepeatedForceDuringAWriteIsNotUndone(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.startSlow(slowly)
+		p.ForceOpen()
+		time.Sleep(time.Second)
+		now := time.Now().UnixMicro() // this Reset has no time of its last write, so p renews it
+		w.put(fmt.Sprintf(`{"format":1,"decision":"reset","manual":true,"version":%d,"commanded":%[1]d}`, now))
+		time.Sleep(25 * ms)
+		p.ForceOpen()
+		time.Sleep(6 * ms)
+		w.expectForced(open, p)
+	})
+}
+
+func TestDryRunThatGoesLiveAgreesWithTheFleet(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, peer := w.start(settings{DryRun: true}), w.start(slowly)
+		peer.ForceOpen()
+		time.Sleep(time.Second)
+		p.Reset()
+		time.Sleep(time.Second)
+		w.must(p.Configure(slowly))
+		time.Sleep(time.Minute)
+		w.expect(peer.State(), p)
+	})
+}
+
+func TestUnwrittenTripIsNotReplacedByAShorterOne(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, twin := w.startTwins(slowly)
+		p.wire.cut.Store(true)
+		p.Trip(time.Hour)
+		twin.Trip(time.Minute)
+		synctest.Wait()
+		p.wire.cut.Store(false)
+		time.Sleep(time.Second)
+		w.expectLeft(time.Hour-time.Second, twin, w.start(slowly))
+	})
+}
+
+func TestDryRunBesideALiveBreakerPublishesNothing(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, dry := w.startTwins(settings{DryRun: true, ConsecutiveFailures: 1})
+		dry.fail(1)
+		w.expect(closed, p)
+
+		p.wire.cut.Store(true)
+		p.ForceOpen()
+		dry.Reset()
+		synctest.Wait()
+		p.wire.cut.Store(false)
+		time.Sleep(time.Second)
+		w.expectForced(open, p, w.start(slowly))
+	})
+}
+
+func TestResetReplacesAnUnwrittenTrip(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.startSlow(slowly)
+		p.fail(1)
+		p.Reset()
+		time.Sleep(time.Second)
+		w.expect(closed, p, w.start(slowly))
+	})
+}
+
+func TestUnwrittenChangesDoNotPileUp(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(slowly)
+		w.frozen.Store(true)
+		before := heap()
+		for range 5000 {
+			p.Trip(time.Hour)
+		}
+		if grown := heap() - before; grown > 500<<10 {
+			w.Errorf("the heap grew by %d bytes", grown)
+		}
+	})
+}
+
+func TestForceThatCannotBeWrittenBindsItsOwnProcess(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, twin := w.startTwins(slowly)
+		w.readOnly.Store(true)
+		p.ForceOpen()
+		w.expectForced(open, p, twin)
+	})
 }

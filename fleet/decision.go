@@ -47,6 +47,13 @@ func (r record) decide(d decision, by string, at time.Time, period time.Duration
 	return next
 }
 
+// recover is decide for a recovery. It keeps the period's length, since a trip within that time continues the outage.
+func (r record) recover(by string, at time.Time) record {
+	next := r.decide(recovered, by, at, 0)
+	next.PeriodMS = r.PeriodMS
+	return next
+}
+
 // command is decide for a command.
 func (r record) command(d decision, by string, at time.Time, period time.Duration) record {
 	next := r.decide(d, by, at, period)

@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
+	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 )
 
 const (
 	// maxSpares bounds the entries that have no breaker.
 	maxSpares = 10_000
-	// maxMinorSpares is how many of them may be for a trip whose open period is over.
+	// maxMinorSpares is how many of them may be for anything less than a command or a running open period.
 	maxMinorSpares = 1000
 )
 
@@ -20,9 +21,10 @@ const (
 // group's future member, or has yet to write the changes of one that was evicted.
 type entry struct {
 	links    []*link               // two groups, or a group and a lone breaker, may have a name in common
-	group    *circuitbreaker.Group // nil for a breaker that was shared on its own
+	group    *circuitbreaker.Group // nil if a breaker that was shared on its own has the name
 	known    record                // as this process believes that it should be stored
 	changes  []change              // not yet merged into known
+	result   *change               // the last trip or recovery, until it is written
 	pending  bool                  // a change has yet to be written
 	unlisted bool                  // the store's list of names lacked this one
 }
@@ -43,8 +45,19 @@ func (f *Fleet) edit(name string, change func(*entry)) entry {
 }
 
 func (f *Fleet) hasRoomFor(spare *entry) bool {
-	spares, important := len(f.entries)-f.links, spare.pending || spare.known.matters(f.clock.advanced().store, f.options.Retention)
-	return important && spares <= maxSpares || spare.known.Decision == tripped && spares <= maxMinorSpares
+	spares, isCommand := len(f.entries)-f.links, func(c change) bool { return c.cause == hook.Command }
+	if slices.ContainsFunc(spare.changes, isCommand) || spare.known.matters(f.clock.advanced().store, f.options.Retention) {
+		return spares <= maxSpares
+	}
+	return (spare.pending || spare.known.Decision == tripped) && spares <= maxMinorSpares
+}
+
+// dryRun reports whether the entry is only for breakers that must write nothing.
+func (e entry) dryRun() bool {
+	if len(e.links) == 0 {
+		return e.group == nil || e.group.Settings().DryRun
+	}
+	return !slices.ContainsFunc(e.links, func(l *link) bool { return !l.status.DryRun })
 }
 
 func (f *Fleet) entry(name string) entry { return f.edit(name, func(*entry) {}) }
@@ -71,11 +84,16 @@ func (f *Fleet) attach(l *link, fresh bool) error {
 		return about(l.name, errors.New("it is shared already"))
 	}
 	if fresh && e.known != blank {
-		if l.observe(now.local); l.obey(e.known, now) {
-			l.follow(e.known, now)
-		}
+		l.observe(now.local)
+		l.obey(e.known, now)
+		l.follow(e.known, now)
 	}
-	f.edit(l.name, func(e *entry) { e.links, e.group, f.links = append(e.links, l), l.group, f.links+1 })
+	f.edit(l.name, func(e *entry) {
+		if len(e.links) == 0 || l.group == nil {
+			e.group = l.group
+		}
+		e.links, f.links = append(e.links, l), f.links+1
+	})
 	f.enqueue(l.name)
 	return nil
 }

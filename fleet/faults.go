@@ -18,13 +18,20 @@ type faults struct {
 	reading, writing, listing, hinting, sharing atomic.Bool
 }
 
-// note takes the result of an operation, and reports an error unless its kind is failing already. Whatever else fails
-// before the store is next read is taken for the same fault. Cancelling is no fault.
-func (f *faults) note(kind *atomic.Bool, err error) {
+// note takes the result of an operation, and reports an error unless the one before failed too.
+func (f *faults) note(failing *atomic.Bool, err error) {
+	if !failing.Swap(err != nil) && err != nil {
+		f.deliver(err, f.tell)
+	}
+}
+
+// noteStore is note for one use of the store. Whatever else fails before the store is next read is taken for the same
+// fault. Cancelling is no fault.
+func (f *faults) noteStore(failing *atomic.Bool, err error) {
 	if err == nil {
-		kind.Store(false)
-	} else if !errors.Is(err, context.Canceled) && !kind.Load() && !f.reading.Swap(true) {
-		kind.Store(true)
+		failing.Store(false)
+	} else if !errors.Is(err, context.Canceled) && !failing.Load() && !f.reading.Swap(true) {
+		failing.Store(true)
 		f.deliver(err, f.tell)
 	}
 }

@@ -395,3 +395,74 @@ func TestStoreThatFailsDuringAWriteIsOneFault(t *testing.T) {
 		w.expectFaults(p, 1, errStore)
 	})
 }
+
+func TestForceIsObeyedBeforeAWriteThatIsSlow(t *testing.T) {
+	simulate(t, func(w *world) {
+		link := &wire{Store: w.store, w: w}
+		slow := func(ctx context.Context, name string, write fleet.Write) (bool, error) {
+			if strings.Contains(string(write.New), "force-open") {
+				link.cut.Store(true)
+				time.Sleep(500 * ms)
+			}
+			return w.store.Swap(ctx, name, write)
+		}
+		noHints := func(ctx context.Context, _ func(string)) error { <-ctx.Done(); return ctx.Err() }
+		p := w.share(w.connectTo(quirkyStore{link, slow, noHints}, 1000*time.Hour), slowly)
+		w.did(w.admin.ForceOpen(w.Context(), name))
+		time.Sleep(ms)
+		p.Trip(100 * ms) // it reads the force, and its period ends during the write
+		time.Sleep(time.Second)
+		w.expectForced(open, p)
+	})
+}
+
+func TestOutageStraightAfterAnotherFaultIsReported(t *testing.T) {
+	simulate(t, func(w *world) {
+		p, g := w.startGroup(0, "x")
+		synctest.Wait()
+		g.Get(strings.Repeat("x", 5000))
+		w.down.Store(true)
+		time.Sleep(time.Hour)
+		w.expectFaults(p, 2, nil)
+	})
+}
+
+func TestEachDamagedRecordIsReported(t *testing.T) {
+	simulate(t, func(w *world) {
+		for _, key := range []string{"a", "b", "c"} {
+			_, _ = w.store.Swap(w.Context(), "hosts/"+key, fleet.Write{New: []byte("{")})
+		}
+		p, _ := w.startGroup(0, "a", "b", "c")
+		time.Sleep(time.Minute)
+		w.expectFaults(p, 3, fleet.ErrDamaged)
+	})
+}
+
+func TestShareDuringCloseKeepsToItsContext(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(slowly)
+		w.frozen.Store(true)
+		go p.fleet.Close()
+		synctest.Wait()
+		ctx, cancel := context.WithTimeout(w.Context(), 10*ms)
+		defer cancel()
+		start := time.Now()
+		if err := p.fleet.Share(ctx, circuitbreaker.MustNew(settings{Name: "late"})); err == nil || time.Since(start) > 10*ms {
+			w.Errorf("Share returned %v after %v", err, time.Since(start))
+		}
+	})
+}
+
+func TestHintsThatBreakOffAndReturnAreNoFault(t *testing.T) {
+	simulate(t, func(w *world) {
+		breakOff := func(ctx context.Context, changed func(string)) error {
+			brief, cancel := context.WithTimeout(ctx, 10*time.Second)
+			defer cancel()
+			_ = w.store.Watch(brief, changed)
+			return errStore
+		}
+		f := fleet.New(quirkyStore{w.store, w.store.Swap, breakOff}, fleet.Options{OnError: func(err error) { w.Error(err) }})
+		defer f.Close()
+		time.Sleep(time.Minute)
+	})
+}

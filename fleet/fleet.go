@@ -41,6 +41,8 @@ const (
 	defaultRetention    = 24 * time.Hour
 )
 
+var errClosed = errors.New("fleet: it is closed")
+
 // Options configure a [Fleet]. The zero value is good.
 type Options struct {
 	// OnError hears of each fault once, however long it lasts: a store that fails, hints that do, a record that
@@ -68,13 +70,14 @@ type Fleet struct {
 	ctx     context.Context // ends with Close or a wrong option, which is its cause
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
-	sharing chan struct{} // is full while Share, ShareGroup or Close attaches or detaches
+	closed  chan struct{} // Close is done
 	wake    chan struct{} // there is work for the next round
 	down    atomic.Bool   // the last read failed
+	polls   atomic.Int64  // since the last scan, less one for each scanRate names that it found
+	ration  int           // how many records groups may make or renew of their own accord; it belongs to work
 
-	// These belong to work.
-	polls  int // since the last scan, less one for each scanRate names that it found
-	ration int // how many records groups may make or renew of their own accord
+	sharing sync.Mutex // held to attach a breaker or a group
+	misuse  error      // a wrong option, or errClosed
 
 	mu      sync.Mutex // taken last: after sharing, a group's lock and a breaker's
 	groups  []*circuitbreaker.Group
@@ -92,19 +95,27 @@ func New(store Store, o Options) *Fleet {
 	o.Retention = cmp.Or(o.Retention, defaultRetention)
 	f := &Fleet{
 		client: newClient(store), options: o, faults: faults{onError: o.OnError}, ration: maxRation,
-		sharing: make(chan struct{}, 1), wake: make(chan struct{}, 1), entries: map[string]*entry{}, next: newRound(),
+		closed: make(chan struct{}), wake: make(chan struct{}, 1), misuse: o.check(store),
+		entries: map[string]*entry{}, next: newRound(), clock: clock{store: time.Now(), local: time.Now()},
 	}
-	f.ctx, f.cancel = context.WithCancelCause(context.Background())
-	switch {
-	case store == nil:
-		f.cancel(errors.New("fleet: the store is nil"))
-	case min(o.PollInterval, o.StreakExpiry, o.Retention) < 0:
-		f.cancel(fmt.Errorf("fleet: an option is negative: PollInterval is %v, StreakExpiry is %v, Retention is %v", o.PollInterval, o.StreakExpiry, o.Retention))
-	default:
-		f.running.Go(f.work)
-		f.running.Go(f.listen)
+	if f.ctx, f.cancel = context.WithCancelCause(context.Background()); f.misuse != nil {
+		f.cancel(f.misuse)
+		return f
 	}
+	f.running.Go(f.work)
+	f.running.Go(f.listen)
 	return f
+}
+
+func (o Options) check(store Store) error {
+	if store == nil {
+		return errors.New("fleet: the store is nil")
+	}
+	if min(o.PollInterval, o.StreakExpiry, o.Retention) < 0 {
+		return fmt.Errorf("fleet: an option is negative: PollInterval is %v, StreakExpiry is %v, Retention is %v",
+			o.PollInterval, o.StreakExpiry, o.Retention)
+	}
+	return nil
 }
 
 // Share joins cb to the breakers of the same name in other processes, until Close. It first takes up what is
@@ -116,7 +127,7 @@ func (f *Fleet) Share(ctx context.Context, cb *circuitbreaker.CircuitBreaker) er
 	if cb == nil {
 		return errors.New("fleet: the breaker is nil")
 	}
-	return f.share(ctx, func() error { return f.attach(&link{fleet: f, name: cb.Name(), breaker: hook.BreakerOf(cb)}, false) })
+	return f.share(ctx, false, func() error { return f.attach(&link{fleet: f, name: cb.Name(), breaker: hook.BreakerOf(cb)}, false) })
 }
 
 // ShareGroup is [Fleet.Share] for every member of g, present or future, until it is evicted. [circuitbreaker.Group.Get]
@@ -126,44 +137,64 @@ func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
 	if g == nil {
 		return errors.New("fleet: the group is nil")
 	}
-	return f.share(ctx, func() error { return f.attachGroup(g) }, everything)
+	return f.share(ctx, true, func() error { return f.attachGroup(g) })
 }
 
 // share leaves the store's faults to OnError, and what it has no time for to the polls.
-func (f *Fleet) share(ctx context.Context, attach func() error, names ...string) error {
-	f.sharing <- struct{}{}
-	err := context.Cause(f.ctx)
+func (f *Fleet) share(ctx context.Context, scan bool, attach func() error) error {
+	f.sharing.Lock()
+	err := f.misuse
 	if err == nil {
 		err = attach()
 	}
-	<-f.sharing
+	f.sharing.Unlock()
 	if err == nil && !f.down.Load() {
 		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
-		_ = f.await(ctx, names...)
+		_ = f.catchUp(ctx, scan)
 	}
 	return err
 }
 
 // Sync writes what is pending and takes up what is stored, for every breaker, and returns the first fault. It is
 // for a process that is about to be suspended or has just been, such as a serverless function.
-func (f *Fleet) Sync(ctx context.Context) error { return f.await(ctx, everything) }
+func (f *Fleet) Sync(ctx context.Context) error {
+	f.mu.Lock()
+	grouped := len(f.groups) > 0
+	f.mu.Unlock()
+	return f.catchUp(ctx, grouped, f.names()...)
+}
+
+// catchUp syncs names and any that are queued. With scan it then looks for the keys that groups have yet to use.
+func (f *Fleet) catchUp(ctx context.Context, scan bool, names ...string) error {
+	err := f.await(ctx, names...)
+	if unreachable := err != nil && (f.down.Load() || ctx.Err() != nil || f.ctx.Err() != nil); scan && !unreachable {
+		err = cmp.Or(err, f.scan(ctx))
+	}
+	return err
+}
 
 // Close writes what is pending and ends the fleet's goroutines. The breakers work on, unshared. If the store fails,
 // or takes more than three seconds, Close says so. It does not close the store.
 func (f *Fleet) Close() error {
-	f.sharing <- struct{}{}
-	defer func() { <-f.sharing }()
-	if f.ctx.Err() != nil {
+	f.sharing.Lock()
+	misuse := f.misuse
+	f.misuse = cmp.Or(misuse, errClosed)
+	f.sharing.Unlock()
+	if errors.Is(misuse, errClosed) {
+		<-f.closed
+	}
+	if misuse != nil {
 		return nil
 	}
+	defer close(f.closed)
 	for _, g := range f.groups {
 		hook.GroupOf(g).Detach()
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	err := f.await(ctx, f.names()...)
-	f.cancel(errors.New("fleet: it is closed"))
+	f.cancel(errClosed)
 	for _, name := range f.names() {
 		for _, l := range f.entry(name).links {
 			l.breaker.Detach()

@@ -116,7 +116,7 @@ func TestBlockedSubscriberStallsNoSharing(t *testing.T) {
 	simulate(t, func(w *world) {
 		p := w.connect(fleet.Options{})
 		var breakers []*circuitbreaker.CircuitBreaker
-		for _, name := range strings.Split("abcdefghijklmnop", "") { // more than there are workers
+		for _, name := range strings.Split("abcdefghijklmnop", "") {
 			cb := circuitbreaker.MustNew(settings{Name: name})
 			cb.OnTransition(func(circuitbreaker.Transition) { <-w.Context().Done() })
 			w.must(p.fleet.Share(w.Context(), cb))

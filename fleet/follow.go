@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"time"
 
@@ -25,33 +24,45 @@ type news struct {
 
 func (r record) news() news { return news{r.stamp, r.Commanded, r.Lease} }
 
-// obey moves the breaker to where a force or Reset puts it, and reports whether it was there already.
+// obey moves the breaker to where r's command puts it, and reports whether there was nothing to do.
 func (l *link) obey(r record, c clock) bool {
-	s, to := l.status, hook.Position{}
+	s, moved := l.status, false
 	// A Reset from before the link's first look at the record is old news, unless the breaker has been where it is for
 	// longer.
-	move := s.Forced || r.Commanded > l.commanded && (l.synced || c.toLocal(time.UnixMicro(r.Commanded)).After(s.Since))
-	if r.forced() {
-		to, move = positions[r.Decision], s.Position != positions[r.Decision]
-	}
-	if r.Commanded < l.commanded { // a dry run has had a later command of its own
+	newReset := r.Commanded > l.commanded && (l.synced || c.toLocal(time.UnixMicro(r.Commanded)).After(s.Since))
+	startOver := !r.forced() && (s.Forced || newReset)
+	trip := r.Decision == tripped && r.binds(c.store)
+	switch {
+	case s.DryRun && r.Commanded < l.commanded && (s.Forced || r.Since.UnixMicro() <= l.commanded):
+		return true // it has had a later command of its own
+	case r.forced() && s.Position != positions[r.Decision]:
+		moved = l.breaker.Move(s.Generation, hook.Target{Position: positions[r.Decision]})
+	case trip && startOver: // it does not close in between, or calls would pass
+		l.ownUntil = time.Time{}
+		moved = l.open(r, c)
+	case trip && r.stamp != l.obeyed: // as on one breaker, a Trip only lengthens the period
+		moved = !c.toStore(s.RetryAt).Add(c.lag).Before(r.Until) || l.open(r, c)
+	case startOver:
+		moved = l.breaker.Move(s.Generation, hook.Target{})
+	default:
+		l.commanded = r.Commanded
 		return true
 	}
-	if !move || l.breaker.Move(s.Generation, hook.Target{Position: to}) {
-		l.commanded = r.Commanded
+	if moved {
+		l.commanded, l.obeyed = r.Commanded, r.stamp
 	}
-	return !move
+	return false
 }
 
-// follow obeys a Trip, and takes the advice in r as far as this process's own results allow. It reports false if the
-// breaker has moved meanwhile.
+// follow takes the advice in r as far as this process's own results allow. It reports false if the breaker has moved
+// meanwhile.
 func (l *link) follow(r record, c clock) bool {
 	s, first, moved := l.status, !l.synced, true
 	if l.synced = true; r.stamp != l.heard { // calls that were admitted before a trip say nothing against it
 		l.heard, l.proof = r.stamp, s.Successes+s.InFlight+1
 	}
 	switch {
-	case s.Forced || r.news() == l.followed:
+	case s.Forced || r.binds(c.store) || r.news() == l.followed:
 	case r.Decision == recovered && s.Down:
 		moved = l.resume(c)
 	case r.Decision == recovered && first && r.Outage.Periods > 0:
@@ -59,16 +70,14 @@ func (l *link) follow(r record, c clock) bool {
 		ended.Ended, ended.LastPeriod = c.toLocal(r.Since), r.period()
 		moved = l.breaker.Move(s.Generation, hook.Target{Outage: ended})
 	case r.Decision != tripped:
-	case r.binds(c.store): // as on one breaker, a Trip only lengthens the period
-		moved = c.toStore(s.RetryAt).Add(c.lag).Compare(r.Until) >= 0 || l.open(r, c)
-	case s.Down && r.lastSpeaker() == l.fleet.id && (r.Lease.Probing || !isRecent(l.lastPeer, c.local)):
+	case s.Down && l.spokeLast(r) && (r.Lease.Probing || !isRecent(l.lastPeer, c.local)):
 		// It does not wait for its own probe, nor for others if it has heard of none.
 	case !s.Down && s.Streak == 0 && isRecent(l.lastSuccess, c.local):
 		return true // its own calls succeed, but the next may not
 	case s.Down && r.Repeat && s.Rejected > l.rejected && !isRecent(l.lastTry, c.local):
 		// A process that keeps failing must not keep out one that has calls to make and has not tried.
 	default:
-		if moved = l.open(r, c); !first && r.lastSpeaker() != l.fleet.id {
+		if moved = l.open(r, c); !first && !l.spokeLast(r) {
 			l.lastPeer = c.local
 		}
 	}
@@ -80,9 +89,6 @@ func (l *link) follow(r record, c clock) bool {
 
 // wait returns how long the open period or a probe has to run.
 func (r record) wait(now time.Time) time.Duration { return max(r.left(now), r.Lease.left(now)) }
-
-// lastSpeaker returns the process that announced the probe, or else the trip.
-func (r record) lastSpeaker() string { return cmp.Or(r.Lease.Holder, r.By) }
 
 // open keeps the breaker open for r's period or probe and a little longer, and at least for a period of its own.
 func (l *link) open(r record, c clock) bool {

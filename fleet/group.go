@@ -48,13 +48,13 @@ func (f *Fleet) groupOf(name string) *circuitbreaker.Group {
 
 // scan compares the store's list of names with the entries. It marks those that the list has lost, and syncs the keys
 // that groups have yet to use, from the end of the list, where forces are.
-func (f *Fleet) scan() error {
-	ctx, cancel := context.WithTimeout(f.ctx, listTimeout)
+func (f *Fleet) scan(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	listed, err := f.store.List(ctx)
 	err = during("listing", err)
-	f.faults.note(&f.faults.listing, err) // the names that could be listed still count
-	f.polls = -len(listed) / scanRate
+	f.faults.noteStore(&f.faults.listing, err) // the names that could be listed still count
+	f.polls.Store(int64(-len(listed) / scanRate))
 
 	var unused []string
 	f.mu.Lock()
@@ -69,5 +69,11 @@ func (f *Fleet) scan() error {
 		}
 	}
 	f.mu.Unlock()
-	return cmp.Or(err, f.syncAll(unused))
+
+	for batch := range slices.Chunk(unused, MaxLoad) {
+		if err = cmp.Or(err, f.await(ctx, batch...)); ctx.Err() != nil || f.down.Load() {
+			break
+		}
+	}
+	return err
 }

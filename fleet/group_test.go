@@ -79,74 +79,13 @@ func TestManyIdleBreakersCostLittle(t *testing.T) {
 	})
 }
 
-func TestChurnKeepsMemoryFlat(t *testing.T) {
-	heap := func() int64 {
-		synctest.Wait()
-		runtime.GC()
-		var m runtime.MemStats
-		runtime.ReadMemStats(&m)
-		return int64(m.HeapAlloc)
-	}
-	for _, frozen := range []bool{false, true} {
-		simulate(t, func(w *world) {
-			const keys = 20_000 // bench/fleetbench runs a million
-			p, g := w.startGroup(1000)
-			member(g, "dead").Trip(time.Hour)
-			w.frozen.Store(frozen)
-			var early int64
-			for i := range keys {
-				if g.Get(strconv.Itoa(i)); i%2000 == 0 {
-					time.Sleep(time.Second)
-				}
-				if i == keys/5 {
-					early = heap()
-				}
-			}
-			// Each of four workers may be holding 500 members that have been evicted.
-			if late := heap(); late-early > 6<<20 {
-				w.Errorf("the heap grew from %d to %d bytes", early, late)
-			}
-			if w.expect(open, member(g, "dead")); len(p.reported()) > 1 {
-				w.Errorf("reported %d faults", len(p.reported()))
-			}
-		})
-	}
-}
-
-func TestEvictedMembersDecisionIsStillWritten(t *testing.T) {
-	for _, closing := range []bool{false, true} {
-		simulate(t, func(w *world) {
-			_, other := w.startGroup(0, "x")
-			other.Get("x").ForceOpen()
-			synctest.Wait()
-			p, g := w.startGroup(1, "x")
-			p.wire.cut.Store(true)
-			g.Get("x").Reset()
-			g.Get("y")
-			time.Sleep(2 * time.Second)
-			g.Get("x") // it returns before its decision has been written
-			if p.wire.cut.Store(false); closing {
-				w.must(p.fleet.Close())
-			} else {
-				time.Sleep(2 * time.Second)
-				w.expect(closed, member(g, "x"))
-			}
-			w.expect(closed, member(other, "x"))
-
-			if other.Get("x").Trip(time.Hour); !closing {
-				w.expect(open, member(g, "x"))
-			}
-		})
-	}
-}
-
 // joinGroup starts a process with a group of its own making.
 func (w *world) joinGroup(s settings, maxKeys int) (*process, *circuitbreaker.Group) {
 	w.Helper()
 	g, err := circuitbreaker.NewGroup(s, maxKeys)
 	w.must(err)
 	p := w.connect(fleet.Options{})
-	p.wire.slow.Store(true) // so that no visit can beat the call that follows Get
+	p.wire.slow.Store(true) // so that no sync can beat the call that follows Get
 	w.must(p.fleet.ShareGroup(w.Context(), g))
 	return p, g
 }
@@ -309,18 +248,6 @@ func TestKeyThatIsResetBeforeItsFirstUseIsServed(t *testing.T) {
 	})
 }
 
-func TestEvictedMemberReturnsOpen(t *testing.T) {
-	simulate(t, func(w *world) {
-		p, g := w.startGroup(1)
-		member(g, "x").fail(1)
-		synctest.Wait()
-		p.wire.slow.Store(true)
-		if g.Get("y"); member(g, "x").call(nil) {
-			w.Error("the call ran")
-		}
-	})
-}
-
 func TestHealthyMembersAreListedGradually(t *testing.T) {
 	simulate(t, func(w *world) {
 		_, g := w.startGroup(100)
@@ -332,32 +259,6 @@ func TestHealthyMembersAreListedGradually(t *testing.T) {
 			w.Errorf("%d are listed at first, and %d later", first, w.listed())
 		}
 	})
-}
-
-func TestEndlessKeysLeaveFewRecords(t *testing.T) {
-	// Beyond a record for each of the first members, only trips are written: 64, and four in each of 51 polls.
-	for failures, rationed := range map[int]int{1: 0, 6: 64 + 4*51} {
-		simulate(t, func(w *world) {
-			const maxKeys = 100
-			w.forceOpen("hosts/forced")
-			_, g := w.joinGroup(settings{Name: "hosts", ConsecutiveFailures: 6, OpenTimeout: 10 * time.Second}, maxKeys)
-			for i := range 25 * maxKeys {
-				member(g, strconv.Itoa(i)).fail(failures)
-				time.Sleep(20 * ms)
-			}
-			soon := w.listed()
-			if time.Sleep(3 * time.Minute); soon > maxKeys+1+rationed || w.listed() > maxKeys+1 {
-				w.Errorf("with %d failures each there are %d records, and %d later", failures, soon, w.listed())
-			}
-
-			member(g, "dead").fail(6)
-			time.Sleep(200 * ms)
-			_, other := w.joinGroup(settings{Name: "hosts"}, maxKeys)
-			if member(other, "forced").call(nil) || member(other, "dead").call(nil) {
-				w.Error("a new process missed a force or a trip")
-			}
-		})
-	}
 }
 
 func TestForceIsFoundAmongManyOldTrips(t *testing.T) {
@@ -374,21 +275,6 @@ func TestForceIsFoundAmongManyOldTrips(t *testing.T) {
 			if member(g, fmt.Sprint("forced", i)).call(nil) {
 				w.Fatalf("force %d was missed", i)
 			}
-		}
-	})
-}
-
-func TestEvictedMembersThatAwaitTheStoreAreLimited(t *testing.T) {
-	simulate(t, func(w *world) {
-		p, g := w.startGroup(1)
-		p.wire.cut.Store(true)
-		for i := range 10_100 {
-			g.Get(strconv.Itoa(i)).Trip(time.Hour)
-		}
-		time.Sleep(time.Second)
-		p.wire.cut.Store(false)
-		if time.Sleep(time.Second); w.listed() != 10_001 {
-			w.Errorf("the store has %d records", w.listed())
 		}
 	})
 }
@@ -439,6 +325,19 @@ func TestForceThatComesWhileItsKeyIsBeingReadIsKept(t *testing.T) {
 		w.did(w.admin.ForceOpen(w.Context(), "x"))
 		if time.Sleep(100 * ms); member(g, "x").call(nil) {
 			w.Error("the call ran")
+		}
+	})
+}
+
+func TestRationDoesNotPileUp(t *testing.T) {
+	simulate(t, func(w *world) {
+		_, g := w.startGroup(0)
+		time.Sleep(time.Minute)
+		for i := range 100 {
+			g.Get(strconv.Itoa(i))
+		}
+		if w.listed() != 64 {
+			w.Errorf("%d are listed", w.listed())
 		}
 	})
 }

@@ -27,6 +27,7 @@ type link struct {
 
 	synced    bool  // the breaker has taken up what was stored
 	commanded int64 // the last force or Reset that it has obeyed
+	obeyed    stamp // the last decision for which it was moved by command
 	heard     stamp // the last decision that it has seen
 	followed  news  // the last that it has acted on
 
@@ -38,14 +39,16 @@ type link struct {
 
 	lastSuccess time.Time
 	lastTry     time.Time // its last trip, or the last probe that it announced
+	lastLease   time.Time // the start of the last lease that it wrote, on the store's clock
 	lastPeer    time.Time // when it last followed another process that is running
 }
 
 // A change is a trip, a recovery or a command that began in a breaker of this process.
 type change struct {
 	hook.Status
-	cause hook.Cause
-	from  *link
+	cause  hook.Cause
+	repeat bool // the breaker had tried recently
+	from   *link
 }
 
 // replaces reports whether there is no need to keep an earlier change. A force or Reset replaces any, and the others
@@ -60,7 +63,7 @@ func (l *link) Changed(s hook.Status, cause hook.Cause) {
 	if l.probedAt.Store(0); cause == hook.Passive {
 		return
 	}
-	c := change{s, cause, l}
+	c := change{Status: s, cause: cause, from: l}
 	l.fleet.edit(l.name, func(e *entry) { e.changes, e.pending = append(slices.DeleteFunc(e.changes, c.replaces), c), true })
 	l.fleet.enqueue(l.name)
 }

@@ -14,10 +14,6 @@ import (
 // maxAttempts bounds the tries in one round, so that a record that many are writing does not hold up the others.
 const maxAttempts = 64
 
-// everything is queued in place of a name, to sync every entry and look for the keys of groups. It is also a store's
-// word that hints were missed.
-const everything = ""
-
 // A round is one sync of each name that was queued when it began.
 type round struct {
 	names map[string]bool
@@ -54,8 +50,8 @@ func (f *Fleet) await(ctx context.Context, names ...string) error {
 	}
 }
 
-// work is the one goroutine that uses the store's records. Its polls make up for lost hints. They start at a random
-// phase, or processes that were deployed together would poll together.
+// work is the one goroutine that syncs. Its polls make up for lost hints. They start at a random phase, or processes that
+// were deployed together would poll together.
 func (f *Fleet) work() {
 	var unpolled []string
 	for poll := time.After(1 + rand.N(f.options.PollInterval)); f.ctx.Err() == nil; {
@@ -69,32 +65,27 @@ func (f *Fleet) work() {
 			n := min(len(unpolled), MaxLoad)
 			f.enqueue(unpolled[:n]...)
 			unpolled, poll = unpolled[n:], time.After(f.options.PollInterval)
-			f.polls, f.ration = f.polls+1, min(f.ration+rationPerPoll, maxRation)
+			f.ration = min(f.ration+rationPerPoll, maxRation)
+			if (n == 0 || !f.down.Load()) && f.polls.Add(1) == scanPolls {
+				f.running.Go(func() { _ = f.scan(f.ctx) }) // aside, as a list may be slow
+			}
 		case <-f.ctx.Done():
 		}
 	}
 }
 
+// runRound leaves a change that could not be written for the next round, which a poll starts at the latest.
 func (f *Fleet) runRound() {
 	f.mu.Lock()
-	r, grouped := f.next, len(f.groups) > 0
+	r := f.next
 	f.next = newRound()
 	f.mu.Unlock()
 	defer close(r.done)
+	r.err = f.syncAll(slices.Collect(maps.Keys(r.names)))
 
-	names := slices.Collect(maps.Keys(r.names))
-	if r.names[everything] {
-		names = f.names()
-	}
-	r.err = f.syncAll(names)
-	if due := r.names[everything] && grouped || f.polls >= scanPolls; due && (len(names) == 0 || !f.down.Load()) {
-		r.err = cmp.Or(r.err, f.scan())
-	}
-
-	// A change that could not be written waits for the next round, which a poll starts at the latest.
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, name := range names {
+	for name := range r.names {
 		if e := f.entries[name]; e != nil && e.pending {
 			f.next.names[name] = true
 		}
@@ -108,7 +99,7 @@ func (f *Fleet) syncAll(names []string) (first error) {
 		views, err := f.load(ctx, names[:min(len(names), MaxLoad)]...)
 		cancel()
 		f.down.Store(err != nil)
-		if f.faults.note(&f.faults.reading, err); err != nil {
+		if f.faults.noteStore(&f.faults.reading, err); err != nil {
 			return cmp.Or(first, err)
 		}
 		names = names[len(views):]
@@ -131,10 +122,12 @@ func (f *Fleet) listen() {
 	hint := func(name string) {
 		listening.Store(true)
 		f.mu.Lock()
-		wanted := name == everything || f.entries[name] != nil || f.groupOf(name) != nil && len(f.next.names) < maxSpares
+		wanted := f.entries[name] != nil || f.groupOf(name) != nil && len(f.next.names) < maxSpares
 		f.mu.Unlock()
 		if wanted {
 			f.enqueue(name)
+		} else if name == "" { // some have been missed
+			f.enqueue(f.names()...)
 		}
 	}
 	for again := true; again; again = pause(f.ctx, storeTimeout) {
@@ -142,7 +135,7 @@ func (f *Fleet) listen() {
 		if listening.Swap(false) {
 			err = nil
 		}
-		f.faults.note(&f.faults.hinting, during("listening for hints", err))
+		f.faults.noteStore(&f.faults.hinting, during("listening for hints", err))
 	}
 }
 

@@ -354,3 +354,52 @@ func TestRefusalsOfAllWhoProbeAddUp(t *testing.T) {
 		}
 	})
 }
+
+func TestTwoBreakersOfOneNameAnnounceAProbeOnce(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.startSlow(slowly)
+		twin := w.addGroup(p, slowly, 0).Get(name)
+		p.fail(1)
+		time.Sleep(32 * time.Second)
+		permit, err := twin.Allow(w.Context())
+		w.must(err)
+		defer permit.Done(nil)
+		before := w.swaps.Load()
+		if time.Sleep(3 * time.Second); w.swaps.Load()-before > 2 {
+			w.Errorf("%d writes for one probe", w.swaps.Load()-before)
+		}
+	})
+}
+
+func TestProcessThatIsLeftAloneStopsSpreadingItsProbes(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.start(slowly)
+		w.once(slowly, errUpstream)
+		for range 4 {
+			time.Sleep(31 * time.Second)
+			p.fail(1)
+		}
+		if synctest.Wait(); time.Until(p.Snapshot().RetryAt) != slowly.OpenTimeout {
+			w.Errorf("it is open for %v", time.Until(p.Snapshot().RetryAt))
+		}
+	})
+}
+
+func TestProbeWithNoVerdictIsATry(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.once(slowly, errUpstream)
+		p := w.start(slowly)
+		time.Sleep(31 * time.Second)
+		for _, want := range []bool{false, true} {
+			ctx, cancel := context.WithCancel(w.Context())
+			permit, err := p.Allow(ctx)
+			w.must(err)
+			if strings.Contains(w.raw(), `"repeat":true`) != want {
+				w.Errorf("the record is %s", w.raw())
+			}
+			cancel()
+			permit.Done(ctx.Err())
+			time.Sleep(2 * time.Second)
+		}
+	})
+}

@@ -39,35 +39,40 @@ func (l *link) reportCommand(r record, given change, c clock) record {
 	return r.merge(own, c.store)
 }
 
-// reportResult notes a change, and returns r with it if it is a trip by the breaker's own results.
-func (l *link) reportResult(r record, t change, c clock) record {
-	l.ownUntil, l.held = t.RetryAt, t.cause != hook.Results
+// note remembers what a change says about the breaker, and returns it with repeat set.
+func (l *link) note(c change) change {
+	l.ownUntil, l.held, c.repeat = c.RetryAt, c.cause != hook.Results, isRecent(l.lastTry, c.Since)
 	switch {
-	case t.cause == hook.Command:
-	case t.Down:
-		l.failingSince, l.proof, l.rejected = cmp.Or(l.failingSince, t.Since), t.Successes+t.InFlight+1, t.Rejected
-		r = l.reportTrip(r, t, c)
-		if t.Outage.Periods > 1 || t.cause == hook.HealthCheck {
-			l.lastTry = t.Since
+	case c.cause == hook.Command:
+	case c.Down:
+		l.failingSince, l.proof, l.rejected = cmp.Or(l.failingSince, c.Since), c.Successes+c.InFlight+1, c.Rejected
+		if c.Outage.Periods > 1 || c.cause == hook.HealthCheck {
+			l.lastTry = c.Since
 		}
 	default: // a stream may have answered and not yet ended, so the totals need not show this success
-		l.failingSince, l.proof, l.lastSuccess = time.Time{}, 0, t.Since
+		l.failingSince, l.lastSuccess = time.Time{}, c.Since
 	}
-	return r
+	return c
 }
 
-// reportTrip leaves out a trip that is long over or older than r, and one that is half covered: in a real outage every
-// process has such a trip to tell.
-func (l *link) reportTrip(r record, t change, c clock) record {
+// reportResult returns r with a recovery or a trip, unless r is later or binds. It also leaves out a trip that is long
+// over, and one that is half covered: in a real outage every process has such a trip to tell.
+func (l *link) reportResult(r record, t change, c clock) record {
 	since, left := t.Since, t.RetryAt.Sub(c.local)
 	if r.Decision == recovered && r.By != l.fleet.id {
-		since = l.failingSince // if another process has succeeded since then, the fault is probably this one's
+		since = cmp.Or(l.failingSince, since) // if another process has succeeded since then, the fault is probably this one's
 	}
-	repeat, covered := r.Repeat, false // a probe that was announced and its failure are one try
-	if r.Lease.Holder != l.fleet.id {
-		repeat, covered = l.repeats(r, c), l.covered(r, left/2, c)
+	probed := r.Lease.Holder == l.fleet.id
+	repeat := t.repeat || l.spokeLast(r)
+	if probed { // a probe and its failure are one try
+		repeat = r.Repeat
 	}
-	if t.DryRun || covered || r.binds(c.store) || left < -storeTimeout || r.Since.After(c.toStore(since).Add(c.lag)) {
+	switch {
+	case r.binds(c.store) || r.Since.After(c.toStore(since).Add(c.lag)):
+		return r
+	case !t.Down && r.Decision == tripped:
+		return r.recover(l.fleet.id, c.toStore(t.Since))
+	case !t.Down || left < -storeTimeout || !probed && r.covers(left/2, repeat, c.store):
 		return r
 	}
 	next := r.decide(tripped, l.fleet.id, c.toStore(t.Since), c.local.Sub(t.Since)+max(left, r.left(c.store)))
@@ -76,15 +81,15 @@ func (l *link) reportTrip(r record, t change, c clock) record {
 	return next
 }
 
-// repeats reports whether this process has tried recently, or was the last to.
-func (l *link) repeats(r record, c clock) bool {
-	return isRecent(l.lastTry, c.local) || r.Decision == tripped && r.lastSpeaker() == l.fleet.id
+// spokeLast reports whether this process announced r's probe or, if there is none, its trip.
+func (l *link) spokeLast(r record) bool {
+	return r.Decision == tripped && cmp.Or(r.Lease.Holder, r.By) == l.fleet.id
 }
 
-// covered reports whether r already has the others wait for more than d, so that there is no need to tell them again.
-// That is not so if r is a repeat, which some of them ignore, and this process's news would not be.
-func (l *link) covered(r record, d time.Duration, c clock) bool {
-	return r.wait(c.store) > max(d, 0) && (!r.Repeat || l.repeats(r, c))
+// covers reports whether r already has the others wait for more than d, so that there is no need to tell them again.
+// That is not so if r is a repeat, which some of them ignore, and the news is not.
+func (r record) covers(d time.Duration, repeat bool, now time.Time) bool {
+	return r.wait(now) > max(d, 0) && (repeat || !r.Repeat)
 }
 
 // reportCalls returns r with what the breaker's calls show: a recovery, a probe in flight, or failures in a row.
@@ -93,21 +98,21 @@ func (l *link) reportCalls(r record, c clock) record {
 	if !idle && r.Decision != tripped {
 		l.eager.Store(false)
 	}
+	repeat := isRecent(l.lastTry, c.local) || l.spokeLast(r)
 	leaseEnd := c.toStore(time.Unix(0, l.probedAt.Load()).Add(s.ProbeLease))
 	switch {
 	case s.DryRun || r.binds(c.store):
 		return r
 	case r.Decision != tripped:
 	case r.stamp == l.heard && s.Successes >= l.proof:
-		next := r.decide(recovered, l.fleet.id, c.toStore(l.lastSuccess), 0)
-		next.PeriodMS = r.PeriodMS // a trip within that time continues the outage
-		return next
-	case s.InFlight == 0 && r.Lease.Holder == l.fleet.id && r.Lease.left(c.store) > 0:
+		return r.recover(l.fleet.id, c.toStore(l.lastSuccess))
+	case s.InFlight == 0 && l.spokeLast(r) && r.Lease.Since.Equal(l.lastLease) && r.Lease.left(c.store) > 0:
 		r.Lease = lease{} // the probe has ended with no verdict
 	case !isRecent(later(r.Until, r.Lease.Until), c.store):
 		// Long after a trip the upstream is probably well, and nobody is made to wait for a probe.
-	case s.InFlight > 0 && leaseEnd.After(c.store) && !l.covered(r, 0, c):
-		r.Lease, r.Repeat = lease{Holder: l.fleet.id, Since: c.store, Until: leaseEnd, Probing: true}, l.repeats(r, c)
+	case s.InFlight > 0 && leaseEnd.After(c.store) && !r.covers(0, repeat, c.store):
+		r.Lease, r.Repeat = lease{Holder: l.fleet.id, Since: c.store, Until: leaseEnd, Probing: true}, repeat
+		l.lastLease = c.store
 	}
 
 	// Only an idle process adds to the streak. So runs of a job that each make one call still trip, and healthy traffic

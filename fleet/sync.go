@@ -17,71 +17,91 @@ var errStale = errors.New("fleet: a record keeps changing")
 
 // sync brings one record, as just loaded, and the breakers of its name into agreement. It is the whole protocol:
 //
-//  1. Merge the stored record with the one that this process knows (decision.go).
-//  2. Add what has happened here (report.go), and write the record if it has changed.
-//  3. Obey its command, or follow its advice (follow.go).
+//  1. Merge the stored record with the one that this process knows, its own commands included (decision.go).
+//  2. Obey the command that stands (follow.go). This comes before the write, which may be slow.
+//  3. Add this process's results (report.go), and write the record if it has changed.
+//  4. Follow its advice (follow.go).
 //
 // Nothing depends on why the sync came about, so a lost hint or a failed sync only delays.
 func (f *Fleet) sync(v view) error {
 	v.clock = v.advanced()
-	// The breakers are read before their changes are taken. So a change that this sync misses has ended the generation
-	// that it saw, and it cannot undo that change.
 	e := f.entry(v.name)
-	live := len(e.links) == 0 && e.group != nil && !e.group.Settings().DryRun
 	for _, l := range e.links {
-		if f.faults.note(&l.unreadable, v.err); !v.writable() {
-			return v.err
-		}
-		l.observe(v.local)
-		live = live || !l.status.DryRun
+		f.faults.note(&l.unreadable, v.err)
 	}
-	known := f.edit(v.name, func(e *entry) { e.known, e.changes, f.clock = f.merge(e, v), nil, v.clock }).known
+	if !v.writable() && len(e.links) > 0 {
+		return v.err
+	}
+	for obeyed := false; !obeyed; {
+		e, obeyed = f.mergeAndObey(v)
+	}
 
-	next := known
-	for _, l := range e.links {
-		next = l.reportCalls(next, v.clock)
-	}
-	var err error
-	if live && v.writable() {
-		next, err = f.write(e, v, next)
-	}
+	next, err := f.write(e, v, f.report(e, v.clock))
 	switch {
 	case errors.Is(err, errStale):
 		return err
 	case err != nil:
-		next = known
+		next = e.known
 	default:
-		f.edit(v.name, func(e *entry) { e.known, e.pending, e.unlisted = next, len(e.changes) > 0, false })
+		f.edit(v.name, func(now *entry) {
+			now.known, now.result, now.pending = next, nil, len(now.changes) > 0
+			now.unlisted = now.unlisted && !e.unlisted // a scan may have marked it since
+		})
 	}
+	changed := len(f.entry(v.name).changes) > 0 // during the write, and following could undo that
 	for _, l := range e.links {
-		if l.reported(known, next, v.clock) || !l.obey(next, v.clock) || !l.follow(next, v.clock) {
+		if l.reported(e.known, next, v.clock) || changed || !l.follow(next, v.clock) {
 			err = cmp.Or(err, errStale)
 		}
 	}
 	return err
 }
 
-// merge returns the stored record, together with what e knows and its changes. Commands are added before the stored
-// record is, so that they do not outrank a later one in it, and trips after, so that they can defer to it.
-func (f *Fleet) merge(e *entry, v view) record {
-	r := e.known.rebase(v.store)
-	if len(v.data) == 0 && !r.matters(v.store, f.options.Retention) {
-		r = blank
+// mergeAndObey returns the merged entry, and whether its breakers were all where its command puts them. They are read
+// before their changes are taken, so a transition that it misses has ended the generation that it would move.
+func (f *Fleet) mergeAndObey(v view) (e entry, obeyed bool) {
+	links := f.entry(v.name).links
+	for _, l := range links {
+		l.observe(v.local)
 	}
-	for _, c := range e.changes {
-		if c.cause == hook.Command {
-			r = c.from.reportCommand(r, c, v.clock)
+	e = f.edit(v.name, func(e *entry) {
+		r := e.known.rebase(v.store)
+		if len(v.data) == 0 && !r.matters(v.store, f.options.Retention) {
+			r = blank
 		}
+		for _, c := range e.changes {
+			if c = c.from.note(c); c.cause == hook.Command {
+				r = c.from.reportCommand(r, c, v.clock)
+			} else if !c.DryRun {
+				e.result = &c
+			}
+		}
+		e.known, e.changes, f.clock = v.record.rebase(v.store).merge(r, v.store), nil, v.clock
+	})
+	e.links, obeyed = links, true // one that was attached meanwhile has a sync to come
+	for _, l := range links {
+		obeyed = l.obey(e.known, v.clock) && obeyed
 	}
-	r = v.record.rebase(v.store).merge(r, v.store)
-	for _, c := range e.changes {
-		r = c.from.reportResult(r, c, v.clock)
+	return e, obeyed
+}
+
+// report returns the record that e knows, with this process's results.
+func (f *Fleet) report(e entry, c clock) record {
+	r := e.known
+	if e.result != nil {
+		r = e.result.from.reportResult(r, *e.result, c)
+	}
+	for _, l := range e.links {
+		r = l.reportCalls(r, c)
 	}
 	return r
 }
 
 // write stores next unless there is no need or no room, and returns the record that then stands for this process.
 func (f *Fleet) write(e entry, v view, next record) (record, error) {
+	if !v.writable() || e.dryRun() {
+		return next, nil
+	}
 	retention := f.retention(e, v, next)
 	if retention == 0 {
 		return v.record, nil
@@ -92,12 +112,12 @@ func (f *Fleet) write(e entry, v view, next record) (record, error) {
 	swapped, err := f.client.write(ctx, &v, next, retention, next.news() != v.record.news())
 	switch {
 	case swapped && err != nil:
-		f.faults.note(&f.faults.hinting, during("sending hints", err))
+		f.faults.noteStore(&f.faults.hinting, during("sending hints", err))
 		return v.record, nil
 	case !swapped && err == nil:
 		return next, errStale
 	}
-	f.faults.note(&f.faults.writing, err)
+	f.faults.noteStore(&f.faults.writing, err)
 	return v.record, err
 }
 

@@ -3,7 +3,9 @@ package fleet_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -277,4 +279,55 @@ func (w *world) expectFaults(p *process, want int, is error) {
 	if len(got) != want || slices.ContainsFunc(got, func(err error) bool { return is != nil && !errors.Is(err, is) }) {
 		w.Fatalf("reported %q, want %d of %v", got, want, is)
 	}
+}
+
+// A listStore does what a test asks in place of List.
+type listStore struct {
+	fleet.Store
+	list func(context.Context) ([]string, error)
+}
+
+func (s listStore) List(ctx context.Context) ([]string, error) { return s.list(ctx) }
+
+// startSlow starts a process whose reads take 20 ms and whose writes take 10 ms. It polls too rarely to matter.
+func (w *world) startSlow(s settings) *process {
+	w.Helper()
+	p := w.share(w.connect(fleet.Options{PollInterval: 1000 * time.Hour}), s)
+	synctest.Wait()
+	p.wire.slow.Store(true)
+	return p
+}
+
+// startTwins starts a process with two breakers of one name: its own, and a group's member.
+func (w *world) startTwins(twin settings) (*process, *process) {
+	w.Helper()
+	p := w.start(slowly)
+	other := member(w.addGroup(p, twin, 0), name)
+	synctest.Wait()
+	return p, other
+}
+
+// countLists returns the world's store, and the number of times that it has been listed.
+func (w *world) countLists() (fleet.Store, *atomic.Int64) {
+	lists := new(atomic.Int64)
+	return listStore{&wire{Store: w.store, w: w}, func(ctx context.Context) ([]string, error) {
+		lists.Add(1)
+		return w.store.List(ctx)
+	}}, lists
+}
+
+// fill stores n healthy records.
+func (w *world) fill(n int) {
+	for i := range n {
+		_, _ = w.store.Swap(w.Context(), strconv.Itoa(i), fleet.Write{New: []byte(`{"format":1,"decision":"none"}`)})
+	}
+}
+
+// heap returns the bytes in use once all is still.
+func heap() int64 {
+	synctest.Wait()
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
 }
