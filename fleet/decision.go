@@ -113,7 +113,7 @@ func (r record) binds(now time.Time) bool { return r.bindsFor(now) > 0 }
 
 // matters reports whether r is worth putting back. A Reset is, because some process may have missed it.
 func (r record) matters(now time.Time, retention time.Duration) bool {
-	return r.forced() || r.left(now) > 0 || now.Sub(time.UnixMicro(r.Commanded)) < retention
+	return r.forced() || r.left(now) > 0 || r.Commanded > 0 && now.Sub(time.UnixMicro(r.Commanded)) < retention
 }
 
 // rebase brings a decision from the future to the present, once the store's clock has gone back.

@@ -1,10 +1,10 @@
 package fleet
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
@@ -23,6 +23,7 @@ type entry struct {
 	links    []*link               // two groups, or a group and a lone breaker, may have a name in common
 	group    *circuitbreaker.Group // nil if a breaker that was shared on its own has the name
 	known    record                // as this process believes that it should be stored
+	clock    clock                 // of the sync that set known
 	changes  []change              // not yet merged into known
 	result   *change               // the last trip or recovery, until it is written
 	pending  bool                  // a change has yet to be written
@@ -46,7 +47,7 @@ func (f *Fleet) edit(name string, change func(*entry)) entry {
 
 func (f *Fleet) hasRoomFor(spare *entry) bool {
 	spares, isCommand := len(f.entries)-f.links, func(c change) bool { return c.cause == hook.Command }
-	if slices.ContainsFunc(spare.changes, isCommand) || spare.known.matters(f.clock.advanced().store, f.options.Retention) {
+	if slices.ContainsFunc(spare.changes, isCommand) || spare.known.matters(spare.clock.store, f.options.Retention) {
 		return spares <= maxSpares
 	}
 	return (spare.pending || spare.known.Decision == tripped) && spares <= maxMinorSpares
@@ -60,7 +61,12 @@ func (e entry) dryRun() bool {
 	return !slices.ContainsFunc(e.links, func(l *link) bool { return !l.status.DryRun })
 }
 
-func (f *Fleet) entry(name string) entry { return f.edit(name, func(*entry) {}) }
+// entry returns a copy of name's entry, which is empty if there is none.
+func (f *Fleet) entry(name string) entry {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return *cmp.Or(f.entries[name], &entry{known: blank})
+}
 
 func (f *Fleet) names() []string {
 	f.mu.Lock()
@@ -73,17 +79,15 @@ func (f *Fleet) attach(l *link, fresh bool) error {
 	if err := checkName(l.name); err != nil {
 		return err
 	}
-	var now clock
-	e := f.edit(l.name, func(*entry) { now = f.clock.advanced() })
+	e := f.entry(l.name)
 	if l.group == nil && slices.ContainsFunc(e.links, func(other *link) bool { return other.group == nil && other.breaker != l.breaker }) {
 		return about(l.name, errors.New("this fleet already shares a breaker of that name"))
 	}
-	l.lastLook = time.AfterFunc(time.Hour, func() { f.enqueue(l.name) })
-	l.lastLook.Stop()
 	if !l.breaker.Attach(l) {
 		return about(l.name, errors.New("it is shared already"))
 	}
 	if fresh && e.known != blank {
+		now := e.clock.advanced()
 		l.observe(now.local)
 		l.obey(e.known, now)
 		l.follow(e.known, now)

@@ -84,7 +84,6 @@ type Fleet struct {
 	entries map[string]*entry
 	links   int // in all entries
 	next    *round
-	clock   clock // of the last sync
 }
 
 // New returns a fleet that shares through store. Call [Fleet.Close] when done with it. If an option is wrong, Share
@@ -96,7 +95,7 @@ func New(store Store, o Options) *Fleet {
 	f := &Fleet{
 		client: newClient(store), options: o, faults: faults{onError: o.OnError}, ration: maxRation,
 		closed: make(chan struct{}), wake: make(chan struct{}, 1), misuse: o.check(store),
-		entries: map[string]*entry{}, next: newRound(), clock: clock{store: time.Now(), local: time.Now()},
+		entries: map[string]*entry{}, next: newRound(),
 	}
 	if f.ctx, f.cancel = context.WithCancelCause(context.Background()); f.misuse != nil {
 		f.cancel(f.misuse)

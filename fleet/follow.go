@@ -99,7 +99,7 @@ func (l *link) open(r record, c clock) bool {
 	to := hook.Target{Position: positions[tripped], Until: later(c.local.Add(wait), l.ownUntil), Outage: r.Outage.local(c)}
 	// Its own refusals count too, so that a larger fleet, whose probes cost each process less, has shorter periods.
 	to.Outage.Refused += l.status.Rejected - min(l.rejected, l.status.Rejected)
-	l.lastLook.Reset(to.Until.Sub(c.local) - lastLook - 2*c.lag)
+	l.setLastLook(time.AfterFunc(to.Until.Sub(c.local)-lastLook-2*c.lag, func() { l.fleet.enqueue(l.name) }))
 	return l.breaker.Move(l.status.Generation, to)
 }
 

@@ -11,15 +11,15 @@ import (
 
 // A link joins one breaker to its entry. The breaker's side of it, in this file, only queues work. A sync does the rest.
 type link struct {
-	fleet    *Fleet
-	name     string
-	breaker  hook.Breaker
-	group    *circuitbreaker.Group // nil for a breaker that was shared on its own
-	lastLook *time.Timer           // queues the name just before the breaker's open period ends
+	fleet   *Fleet
+	name    string
+	breaker hook.Breaker
+	group   *circuitbreaker.Group // nil for a breaker that was shared on its own
 
-	eager      atomic.Bool  // the next failure is worth a sync
-	probedAt   atomic.Int64 // the latest probe of this generation, in Unix nanoseconds, or 0
-	unreadable atomic.Bool  // the record could not be read, and OnError has heard
+	lastLook   atomic.Pointer[time.Timer] // queues the name just before the breaker's open period ends
+	eager      atomic.Bool                // the next failure is worth a sync
+	probedAt   atomic.Int64               // the latest probe of this generation, in Unix nanoseconds, or 0
+	unreadable atomic.Bool                // the record could not be read, and OnError has heard
 
 	// The rest belongs to the sync under way.
 	status              hook.Status // as it began
@@ -86,11 +86,18 @@ func (l *link) Probing() {
 // Detached implements [hook.Observer].
 func (l *link) Detached() {
 	f := l.fleet
-	l.lastLook.Stop()
+	l.setLastLook(nil)
 	f.edit(l.name, func(e *entry) {
 		e.links = slices.DeleteFunc(slices.Clone(e.links), func(other *link) bool { return other == l })
 		if f.links--; len(e.links) == 0 && !e.pending {
 			delete(f.next.names, l.name)
 		}
 	})
+}
+
+// setLastLook replaces the timer, and stops the one before.
+func (l *link) setLastLook(t *time.Timer) {
+	if old := l.lastLook.Swap(t); old != nil {
+		old.Stop()
+	}
 }

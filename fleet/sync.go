@@ -76,7 +76,7 @@ func (f *Fleet) mergeAndObey(v view) (e entry, obeyed bool) {
 				e.result = &c
 			}
 		}
-		e.known, e.changes, f.clock = v.record.rebase(v.store).merge(r, v.store), nil, v.clock
+		e.known, e.changes, e.clock = v.record.rebase(v.store).merge(r, v.store), nil, v.clock
 	})
 	e.links, obeyed = links, true // one that was attached meanwhile has a sync to come
 	for _, l := range links {
