@@ -76,6 +76,9 @@ func TestWaitsAreBounded(t *testing.T) {
 		if err := p.fleet.Close(); err == nil || time.Since(start) > 3*time.Second {
 			w.Errorf("Close returned %v after %v", err, time.Since(start))
 		}
+		if p.fleet.Close() == nil {
+			w.Error("a second Close hid the failure")
+		}
 	})
 }
 

@@ -70,14 +70,15 @@ type Fleet struct {
 	ctx     context.Context // ends with Close or a wrong option, which is its cause
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
-	closed  chan struct{} // Close is done
 	wake    chan struct{} // there is work for the next round
 	down    atomic.Bool   // the last read failed
 	polls   atomic.Int64  // since the last scan, less one for each scanRate names that it found
-	ration  int           // how many records groups may make or renew of their own accord; it belongs to work
+	ration  int           // how many rationed writes may be made now; only work uses it
 
-	sharing sync.Mutex // held to attach a breaker or a group
-	misuse  error      // a wrong option, or errClosed
+	sharing  sync.Mutex    // held to attach a breaker or a group
+	misuse   error         // a wrong option, or errClosed
+	closed   chan struct{} // Close is done, and closeErr is set
+	closeErr error
 
 	mu      sync.Mutex // taken last: after sharing, a group's lock and a breaker's
 	groups  []*circuitbreaker.Group
@@ -180,13 +181,17 @@ func (f *Fleet) Close() error {
 	misuse := f.misuse
 	f.misuse = cmp.Or(misuse, errClosed)
 	f.sharing.Unlock()
-	if errors.Is(misuse, errClosed) {
+	switch {
+	case misuse == nil:
+		f.closeErr = f.shutDown()
+		close(f.closed)
+	case errors.Is(misuse, errClosed):
 		<-f.closed
 	}
-	if misuse != nil {
-		return nil
-	}
-	defer close(f.closed)
+	return f.closeErr
+}
+
+func (f *Fleet) shutDown() error {
 	for _, g := range f.groups {
 		hook.GroupOf(g).Detach()
 	}

@@ -22,12 +22,12 @@ type link struct {
 	unreadable atomic.Bool                // the record could not be read, and OnError has heard
 
 	// The rest belongs to the sync under way.
-	status              hook.Status // as it began
+	status              hook.Status // the breaker, as this sync has read it
 	successes, failures uint64      // those that the stored streak has heard of
 
 	synced    bool  // the breaker has taken up what was stored
 	commanded int64 // the last force or Reset that it has obeyed
-	obeyed    stamp // the last decision for which it was moved by command
+	obeyed    stamp // the last command that has been applied to it
 	heard     stamp // the last decision that it has seen
 	followed  news  // the last that it has acted on
 
@@ -38,7 +38,7 @@ type link struct {
 	rejected     uint64    // its refusals when it was last closed, or last failed
 
 	lastSuccess time.Time
-	lastTry     time.Time // its last trip, or the last probe that it announced
+	lastTry     time.Time // its last failed probe or health check, or the last probe that it announced
 	lastLease   time.Time // the start of the last lease that it wrote, on the store's clock
 	lastPeer    time.Time // when it last followed another process that is running
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 )
 
-// A group makes or renews a record of its own accord only so often, in each poll and in all.
+// Some writes for groups' members are rationed: see retention. The ration grows in each poll, up to a limit.
 const rationPerPoll, maxRation = 4, 64
 
 // errStale means that the record or a breaker changed during a sync, which must be repeated.
@@ -32,7 +32,7 @@ func (f *Fleet) sync(v view) error {
 	if !v.writable() && len(e.links) > 0 {
 		return v.err
 	}
-	for obeyed := false; !obeyed; {
+	for attempt, obeyed := 0, false; !obeyed && attempt < maxAttempts; attempt++ {
 		e, obeyed = f.mergeAndObey(v)
 	}
 
@@ -57,8 +57,9 @@ func (f *Fleet) sync(v view) error {
 	return err
 }
 
-// mergeAndObey returns the merged entry, and whether its breakers were all where its command puts them. They are read
-// before their changes are taken, so a transition that it misses has ended the generation that it would move.
+// mergeAndObey returns the merged entry, and whether its breakers were all where its command puts them. It reads them
+// before it takes their changes. So it cannot undo a transition that comes later, because that has ended the generation
+// that it has read.
 func (f *Fleet) mergeAndObey(v view) (e entry, obeyed bool) {
 	links := f.entry(v.name).links
 	for _, l := range links {
