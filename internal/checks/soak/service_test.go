@@ -122,6 +122,14 @@ func newService(t *testing.T, w *world) *service {
 			t.Errorf("scrape: %v, status %d", err, w.Code)
 		}
 	}
+
+	// breakerotel remembers at least the last 42,624 names that have gone. They take minutes to gather, which would look like
+	// a leak.
+	for i := range 43_000 {
+		if s.tenants.Get(fmt.Sprint("old", i)); i%100 == 0 {
+			check(t, reader.Collect(t.Context(), new(metricdata.ResourceMetrics)))
+		}
+	}
 	return s
 }
 
