@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -22,9 +21,6 @@ var (
 
 // MaxNoteSize is the longest note that a command can carry, in bytes.
 const MaxNoteSize = 256
-
-// watchPoll is the least time between two reads by Watch.
-const watchPoll = 200 * time.Millisecond
 
 // A Status is a stored breaker at one moment. Its times are on the store's clock.
 type Status struct {
@@ -80,63 +76,10 @@ func (a *Admin) List(ctx context.Context) ([]Status, error) {
 	return slices.DeleteFunc(statuses, func(s Status) bool { return errors.Is(s.Err, ErrUnknown) }), cmp.Or(err, during("listing", listErr))
 }
 
-// Watch calls changed with the status of each named breaker, or of all if none is named, and again whenever that
-// changes. It reads them five times a second, or less often if they are many, so changes in quick succession may show
-// as one. A record that is missing or has expired shows once, with [ErrUnknown] in Err. If the store can list only some
-// of its names, Watch goes on with those, and the error shows once, in a status with no name.
-//
-// Watch returns when ctx ends, or with the error if the store cannot be read. It calls changed on the caller's
-// goroutine.
-func (a *Admin) Watch(ctx context.Context, changed func(Status), names ...string) error {
-	for shown := map[string]Status{}; ; {
-		began := time.Now()
-		statuses, err := a.watched(ctx, names, shown)
-		rest := max(watchPoll, 4*time.Since(began))
-		for _, s := range statuses {
-			was, seen := shown[s.Name]
-			gone := len(names) == 0 && errors.Is(s.Err, ErrUnknown)
-			if shown[s.Name] = s; gone {
-				delete(shown, s.Name)
-			}
-			if !same(was, s) && (seen || !gone) {
-				changed(s)
-			}
-		}
-		if err != nil || !pause(ctx, rest) {
-			return cmp.Or(ctx.Err(), err)
-		}
-	}
-}
-
-// watched reads the named records or, if there are none, those that are listed or have been shown.
-func (a *Admin) watched(ctx context.Context, names []string, shown map[string]Status) ([]Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	if len(names) > 0 {
-		return a.statuses(ctx, names)
-	}
-	names, listErr := a.store.List(ctx)
-	if listErr = during("listing", listErr); listErr != nil && len(names) == 0 {
-		return nil, listErr
-	}
-	names = slices.DeleteFunc(slices.AppendSeq(names, maps.Keys(shown)), func(name string) bool { return name == "" })
-	statuses, err := a.statuses(ctx, names)
-	if listErr != nil && err == nil {
-		statuses = slices.Insert(statuses, 0, Status{Err: listErr})
-	}
-	return statuses, err
-}
-
-func same(a, b Status) bool {
-	sameErr := fmt.Sprint(a.Err) == fmt.Sprint(b.Err)
-	a.Err, a.Left = b.Err, b.Left
-	return sameErr && a == b
-}
-
 // Create stores a closed breaker under name unless there is one, so that it can be set before any process has
 // listed it.
 func (a *Admin) Create(ctx context.Context, name string) (Status, error) {
-	return a.command(ctx, name, undecided, 0)
+	return a.update(ctx, name, func(r record, _ view) (record, error) { return r, nil })
 }
 
 // Trip opens the breaker for d, after which it recovers as usual. It never shortens an open period, and fails with
@@ -163,32 +106,41 @@ func (a *Admin) Reset(ctx context.Context, name string) (Status, error) {
 	return a.command(ctx, name, reset, 0)
 }
 
-// command stores the decision d. For undecided it only sees to it that there is a record.
 func (a *Admin) command(ctx context.Context, name string, d decision, period time.Duration) (Status, error) {
-	if d != undecided && (len(a.note) > MaxNoteSize || !utf8.ValidString(a.note)) {
+	if len(a.note) > MaxNoteSize || !utf8.ValidString(a.note) {
 		return Status{}, about(name, fmt.Errorf("the note must be valid UTF-8 of at most %d bytes, and it has %d", MaxNoteSize, len(a.note)))
 	}
+	return a.update(ctx, name, func(r record, v view) (record, error) {
+		if len(v.data) == 0 {
+			return r, ErrUnknown
+		}
+		if d == tripped && r.forced() {
+			return r, ErrForced
+		}
+		next := r.command(d, a.id, v.store, max(period, r.left(v.store)-r.bindsFor(v.store)))
+		next.Note = a.note
+		return r.merge(next, v.store), nil
+	})
+}
+
+// update stores what change makes of name's record, and starts again if another write comes first.
+func (a *Admin) update(ctx context.Context, name string, change func(record, view) (record, error)) (Status, error) {
 	for {
 		views, err := a.load(ctx, name)
 		if err != nil {
 			return Status{}, err
 		}
 		v := views[0]
-		r := v.record.rebase(v.store)
-		switch {
-		case !v.writable():
+		if !v.writable() {
 			return Status{}, v.err
-		case d == undecided && r != blank:
+		}
+		was := v.record.rebase(v.store)
+		r, err := change(was, v)
+		if err != nil {
+			return Status{}, about(name, err)
+		}
+		if r == was && r != blank {
 			return v.status(), nil
-		case d == undecided:
-		case len(v.data) == 0:
-			return Status{}, about(name, ErrUnknown)
-		case d == tripped && r.forced():
-			return Status{}, about(name, ErrForced)
-		default:
-			next := r.command(d, a.id, v.store, max(period, r.left(v.store)-r.bindsFor(v.store)))
-			next.Note = a.note
-			r = r.merge(next, v.store)
 		}
 		// If only the hint fails, the processes' polls find the change.
 		if swapped, err := a.write(ctx, &v, r, defaultRetention, true); swapped {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 )
@@ -52,8 +51,10 @@ func (c clock) advanced() clock {
 
 // load reads up to MaxLoad names.
 func (c client) load(ctx context.Context, names ...string) ([]view, error) {
-	if i := slices.IndexFunc(names, func(name string) bool { return checkName(name) != nil }); i >= 0 {
-		return nil, checkName(names[i])
+	for _, name := range names {
+		if err := checkName(name); err != nil {
+			return nil, err
+		}
 	}
 	sent := time.Now()
 	entries, now, err := c.store.Load(ctx, names)

@@ -39,7 +39,8 @@ func (f *Fleet) edit(name string, change func(*entry)) entry {
 		f.entries[name] = &entry{group: f.groupOf(name), known: blank}
 	}
 	e := f.entries[name]
-	if change(e); len(e.links) == 0 && !f.hasRoomFor(e) {
+	change(e)
+	if len(e.links) == 0 && !f.hasRoomFor(e) {
 		delete(f.entries, name)
 	}
 	return *e

@@ -12,7 +12,7 @@ import (
 // faults tells OnError of each fault once, on a goroutine of its own, so that it can stall nothing.
 type faults struct {
 	onError func(error)
-	waiting notify.Queue[error]
+	waiting notify.Queue[error] // beyond notify.MaxWaiting, the oldest are dropped
 
 	// Each is set once a fault of that kind has been reported.
 	reading, writing, listing, hinting, sharing atomic.Bool

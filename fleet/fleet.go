@@ -98,7 +98,8 @@ func New(store Store, o Options) *Fleet {
 		closed: make(chan struct{}), wake: make(chan struct{}, 1), misuse: o.check(store),
 		entries: map[string]*entry{}, next: newRound(),
 	}
-	if f.ctx, f.cancel = context.WithCancelCause(context.Background()); f.misuse != nil {
+	f.ctx, f.cancel = context.WithCancelCause(context.Background())
+	if f.misuse != nil {
 		f.cancel(f.misuse)
 		return f
 	}

@@ -58,7 +58,8 @@ func (l *link) obey(r record, c clock) bool {
 // meanwhile.
 func (l *link) follow(r record, c clock) bool {
 	s, first, moved := l.status, !l.synced, true
-	if l.synced = true; r.stamp != l.heard { // calls that were admitted before a trip say nothing against it
+	l.synced = true
+	if r.stamp != l.heard { // calls that were admitted before a trip say nothing against it
 		l.heard, l.proof = r.stamp, s.Successes+s.InFlight+1
 	}
 	switch {
@@ -77,7 +78,8 @@ func (l *link) follow(r record, c clock) bool {
 	case s.Down && r.Repeat && s.Rejected > l.rejected && !isRecent(l.lastTry, c.local):
 		// A process that keeps failing must not keep out one that has calls to make and has not tried.
 	default:
-		if moved = l.open(r, c); !first && !l.spokeLast(r) {
+		moved = l.open(r, c)
+		if !first && !l.spokeLast(r) {
 			l.lastPeer = c.local
 		}
 	}

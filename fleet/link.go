@@ -60,7 +60,8 @@ func (c change) replaces(old change) bool {
 
 // Changed implements [hook.Observer].
 func (l *link) Changed(s hook.Status, cause hook.Cause) {
-	if l.probedAt.Store(0); cause == hook.Passive {
+	l.probedAt.Store(0)
+	if cause == hook.Passive {
 		return
 	}
 	c := change{Status: s, cause: cause, from: l}
@@ -89,7 +90,8 @@ func (l *link) Detached() {
 	l.setLastLook(nil)
 	f.edit(l.name, func(e *entry) {
 		e.links = slices.DeleteFunc(slices.Clone(e.links), func(other *link) bool { return other == l })
-		if f.links--; len(e.links) == 0 && !e.pending {
+		f.links--
+		if len(e.links) == 0 && !e.pending {
 			delete(f.next.names, l.name)
 		}
 	})

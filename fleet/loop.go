@@ -99,7 +99,8 @@ func (f *Fleet) syncAll(names []string) (first error) {
 		views, err := f.load(ctx, names[:min(len(names), MaxLoad)]...)
 		cancel()
 		f.down.Store(err != nil)
-		if f.faults.noteStore(&f.faults.reading, err); err != nil {
+		f.faults.noteStore(&f.faults.reading, err)
+		if err != nil {
 			return cmp.Or(first, err)
 		}
 		names = names[len(views):]

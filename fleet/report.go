@@ -20,7 +20,8 @@ func (l *link) observe(now time.Time) {
 	if s.Successes > l.status.Successes {
 		l.lastSuccess = now
 	}
-	if l.status = s; !s.Down || s.Forced {
+	l.status = s
+	if !s.Down || s.Forced {
 		l.ownUntil, l.failingSince, l.rejected = time.Time{}, time.Time{}, s.Rejected
 	}
 }
@@ -33,7 +34,8 @@ func (l *link) reportCommand(r record, given change, c clock) record {
 	}
 	// With the lag, a command is never taken to be older than one that was stored before it was given.
 	own := r.command(commands[given.Position], l.fleet.id, c.toStore(given.Since).Add(c.lag), period-c.lag)
-	if l.commanded = own.Commanded; given.DryRun {
+	l.commanded = own.Commanded
+	if given.DryRun {
 		return r
 	}
 	return r.merge(own, c.store)
