@@ -34,7 +34,6 @@ type CircuitBreaker struct {
 	name        string
 	epoch       time.Time // the zero of its clock
 	current     atomic.Pointer[state]
-	shortcut    atomic.Pointer[closedState]   // the current state, if it offers calls the fast path
 	settings    atomic.Pointer[Settings]      // never written through
 	subscribers atomic.Pointer[subscribers]   // made when first needed
 	group       atomic.Pointer[Group]         // nil unless it is a member
@@ -77,7 +76,7 @@ func newBreaker(name string, s *Settings) *CircuitBreaker {
 	now := time.Now()
 	cb := &CircuitBreaker{name: name, epoch: now.Add(-1)}
 	cb.settings.Store(s)
-	cb.enter(cb.newReset(ReasonNew), 1, now)
+	cb.enter(cb.newReset(ReasonNew), entry{number: 1, now: now})
 	return cb
 }
 
@@ -162,7 +161,7 @@ func (cb *CircuitBreaker) Wait(ctx context.Context) error {
 
 func (cb *CircuitBreaker) ready() (bool, time.Duration) {
 	settings := cb.settings.Load()
-	refusal, in := cb.freshState().wouldRefuse(settings)
+	refusal, in := cb.freshState().wouldRefuse(0, settings)
 	return refusal == nil || refusal.waived(settings), in
 }
 
@@ -192,9 +191,7 @@ func (cb *CircuitBreaker) configure(next *Settings) {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	old := cb.settings.Swap(next)
-	if s, ok := cb.state().(interface{ onConfigure(old, next *Settings) }); ok {
-		s.onConfigure(old, next)
-	}
+	cb.state().onConfigure(old, next)
 	cb.waiters.Load().Wake()
 }
 
@@ -207,7 +204,7 @@ func (cb *CircuitBreaker) state() state { return *cb.current.Load() }
 func (cb *CircuitBreaker) freshState() state {
 	for {
 		s := cb.state()
-		if timed, ok := s.(interface{ expire() bool }); !ok || !timed.expire() {
+		if !s.expire() {
 			return s
 		}
 	}
@@ -230,10 +227,13 @@ func (cb *CircuitBreaker) describe(s state) description {
 
 // forceTransition moves to next from whatever state is current. Repeating a force only tells the fleet.
 func (cb *CircuitBreaker) forceTransition(next state) {
-	for force := cb.describe(next).force; ; {
+	force := cb.describe(next).force
+	for done := false; !done; {
 		s := cb.freshState()
-		if force != notForced && force == cb.describe(s).force && cb.shareRepeat(s) || cb.transition(s, next) {
-			return
+		if force != notForced && force == cb.describe(s).force {
+			done = cb.shareRepeat(s)
+		} else {
+			done = cb.transition(s, next)
 		}
 	}
 }
@@ -257,7 +257,7 @@ func (cb *CircuitBreaker) swap(from, to state) bool {
 		cb.totals = cb.totals.plus(ended.Counts)
 		cb.remember(ended)
 
-		cb.enter(to, ended.Number+1, ended.End)
+		cb.enter(to, entry{number: ended.Number + 1, now: ended.End, from: from})
 		entered := to.describe()
 		cb.announce(ended, entered, cb.updateOutage(ended.End, entered, before))
 		cb.waiters.Load().Wake()
@@ -280,8 +280,11 @@ func (cb *CircuitBreaker) updateIfCurrent(s state, change func() bool) bool {
 	return true
 }
 
-func (cb *CircuitBreaker) enter(s state, number uint64, now time.Time) {
-	s.onEnter(number, now)
+func (cb *CircuitBreaker) enter(s state, e entry) {
+	s.onEnter(e)
+	if cb.evicted {
+		s.onEvict()
+	}
 	cb.current.Store(&s)
 }
 
@@ -312,6 +315,20 @@ func (cb *CircuitBreaker) free(s slot) {
 func (cb *CircuitBreaker) countLate(o Outcome) {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
-	t := &cb.totals
-	*[...]*uint64{Success: &t.Successes, Failure: &t.Failures, Ignored: &t.Ignored}[o]++
+	switch o {
+	case Success:
+		cb.totals.Successes++
+	case Failure:
+		cb.totals.Failures++
+	case Ignored:
+		cb.totals.Ignored++
+	}
+}
+
+// countTrip notes that a closed state has given way to an open one. The caller holds the breaker's lock.
+func (cb *CircuitBreaker) countTrip(now time.Time) { cb.backoff.Trip(now, cb.totals.Rejected) }
+
+// usualPeriod returns the length of an open period that begins now. The caller holds the breaker's lock.
+func (cb *CircuitBreaker) usualPeriod(now time.Time, retryAfter time.Duration) time.Duration {
+	return cb.backoff.Period(cb.settings.Load().periodLimits(), now, cb.totals.Rejected, cb.health.Rate(), retryAfter)
 }

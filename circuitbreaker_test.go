@@ -1,6 +1,7 @@
 package circuitbreaker
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -42,24 +43,64 @@ func TestEndedStateHandsOnTheCall(t *testing.T) {
 	for _, s := range []state{cb.newReset(ReasonManual), cb.newForcedOpen(ReasonManual), cb.newHalfOpen(nil)} {
 		cb.forceTransition(s)
 		cb.Reset()
-		_, fromExecute := s.execute(request{cb, cb.settings.Load(), func() (any, error) { panic("it ran") }})
-		_, fromAdmit := s.admit(t.Context(), cb.settings.Load())
-		if held := cb.slots.Held() + cb.probeSlots.Held(); fromExecute != stale || fromAdmit != stale || held != 0 {
-			t.Errorf("%v answered %v and %v, and holds %d slots", s.getType(), fromExecute, fromAdmit, held)
+		_, _, refusal := s.execute(t.Context(), cb.settings.Load())
+		if held := cb.slots.Held() + cb.probeSlots.Held(); refusal != stale || held != 0 {
+			t.Errorf("%v answered %v, and holds %d slots", s.getType(), refusal, held)
 		}
 	}
 }
 
-// A canned state answers every request itself.
-type canned struct{ state }
+// A canned state gives every call the same answer, and keeps their results.
+type canned struct {
+	state
+	unheard
+	refusal *RejectedError
+	results []Outcome
+}
 
-func (canned) execute(request) (reply, *RejectedError) { return reply{value: "from the state"}, nil }
+func (s *canned) execute(context.Context, *Settings) (recorder, ticket, *RejectedError) {
+	return s, ticket{}, s.refusal
+}
 
-func TestExecuteIsTheStatesToDecide(t *testing.T) {
-	cb := MustNew(Settings{})
-	var s state = canned{cb.state()}
-	cb.current.Store(&s)
-	if value, err := cb.Execute(func() (any, error) { return "from the function", nil }); value != "from the state" || err != nil {
-		t.Errorf("got %v and %v", value, err)
+func (s *canned) record(_ ticket, r result) Outcome {
+	s.results = append(s.results, r.outcome)
+	return r.outcome
+}
+
+func TestEveryEntryPointGetsTheStatesAnswer(t *testing.T) {
+	for name, enter := range map[string]func(*CircuitBreaker) error{
+		"Do": func(cb *CircuitBreaker) error {
+			_, err := Do(t.Context(), cb, func(context.Context) (int, error) { return 0, nil })
+			return err
+		},
+		"Run": func(cb *CircuitBreaker) error {
+			return cb.Run(t.Context(), func(context.Context) error { return nil })
+		},
+		"Execute": func(cb *CircuitBreaker) error {
+			_, err := cb.Execute(func() (any, error) { return nil, nil })
+			return err
+		},
+		"Allow": func(cb *CircuitBreaker) error {
+			p, err := cb.Allow(t.Context())
+			if err == nil {
+				p.Done(nil)
+			}
+			return err
+		},
+	} {
+		cb := MustNew(Settings{})
+		for range 10_000 { // so that the closed state would do nothing but count the next call
+			_ = enter(cb)
+		}
+		stub := &canned{state: cb.state()}
+		var s state = stub
+		cb.current.Store(&s)
+		if err := enter(cb); err != nil || len(stub.results) != 1 || stub.results[0] != Success {
+			t.Errorf("%s: an admitted call returned %v, and the state heard %v", name, err, stub.results)
+		}
+		stub.refusal = &RejectedError{Name: "the state's own"}
+		if err := enter(cb); err != error(stub.refusal) { //nolint:errorlint // it is that very value
+			t.Errorf("%s: a refused call returned %v", name, err)
+		}
 	}
 }

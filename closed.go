@@ -15,7 +15,7 @@ type closedState struct {
 	tripRule tripRule
 
 	ramp    gate.Ramp
-	refusal lazyRefusal
+	refusal closedRefusals
 }
 
 func (cb *CircuitBreaker) newRecovered(why Reason) *closedState {
@@ -35,38 +35,35 @@ func (cb *CircuitBreaker) newForcedClosed(why Reason) *closedState {
 	return s
 }
 
-// execute runs the call and counts its result, unless the upstream has enough calls already.
-func (s *closedState) execute(req request) (reply, *RejectedError) {
-	t, refusal := s.throttle(req.settings)
-	if refusal != nil {
-		return reply{}, s.countRefusal(refusal)
-	}
-	return req.run(s, t)
-}
-
-func (s *closedState) admit(_ context.Context, settings *Settings) (ticket, *RejectedError) {
-	t, refusal := s.throttle(settings)
-	if refusal != nil {
-		return t, s.countRefusal(refusal)
-	}
-	return s.countRequest(t)
-}
-
-// throttle returns the ticket for a call that RampUp, the adaptive limit and MaxConcurrent all allow.
-func (s *closedState) throttle(settings *Settings) (ticket, *RejectedError) {
-	t, refusal := s.checkLoad()
-	if refusal == nil && settings.MaxConcurrent > 0 {
-		if t.slot = callSlot; !s.cb.slots.Take(settings.MaxConcurrent) {
-			return ticket{}, s.refusal.get(s.cb, atMaxConcurrent)
+// execute begins the call, unless the upstream has enough calls already.
+func (s *closedState) execute(ctx context.Context, settings *Settings) (recorder, ticket, *RejectedError) {
+	if settings.MaxConcurrent == 0 && !s.ramp.Rising() {
+		shard := s.tally.Shard()
+		if shard.TryAdmit(s.cb.health.Mask()) {
+			return s, ticket{shard: shard}, nil
 		}
 	}
-	return t, refusal
+	t, refusal := s.checkLoad()
+	if refusal == stale {
+		return nil, t, stale
+	}
+	if refusal == nil && settings.MaxConcurrent > 0 {
+		if s.cb.slots.Take(settings.MaxConcurrent) {
+			t.slot = callSlot
+		} else {
+			refusal = s.refusal.get(s.cb.name, atMaxConcurrent)
+		}
+	}
+	if refusal != nil && priorityOf(ctx) != PriorityEssential {
+		return s.refuse(refusal)
+	}
+	return s.admit(s, t)
 }
 
 // checkLoad applies RampUp and, to the calls that are sampled, the monitor's view. Under a limit all calls are.
 func (s *closedState) checkLoad() (t ticket, _ *RejectedError) {
 	if s.ramp.Rising() && !s.ramp.Admits(s.start) {
-		return t, s.refusal.get(s.cb, rampingUp)
+		return t, s.refusal.get(s.cb.name, rampingUp)
 	}
 	if !s.tally.Due(s.cb.health.Mask()) {
 		return t, nil
@@ -78,18 +75,18 @@ func (s *closedState) checkLoad() (t ticket, _ *RejectedError) {
 		return t, stale
 	}
 	if s.cb.noteLimit(); a.Limited {
-		return t, s.refusal.get(s.cb, limiting)
+		return t, s.refusal.get(s.cb.name, limiting)
 	}
 	t.began, t.ahead = now, int32(a.Ahead)
 	return t, nil
 }
 
-func (s *closedState) wouldRefuse(settings *Settings) (*RejectedError, time.Duration) {
+func (s *closedState) wouldRefuse(_ Priority, settings *Settings) (*RejectedError, time.Duration) {
 	if _, refusal := s.checkLoad(); refusal != nil {
 		return refusal, retryThrottled
 	}
 	if settings.MaxConcurrent > 0 && s.cb.slots.Held() >= settings.MaxConcurrent {
-		return s.refusal.get(s.cb, atMaxConcurrent), 0
+		return s.refusal.get(s.cb.name, atMaxConcurrent), 0
 	}
 	return nil, 0
 }
@@ -107,6 +104,9 @@ func (s *closedState) progress(t ticket, r result) {
 }
 
 func (s *closedState) record(t ticket, r result) Outcome {
+	if r.outcome == Success && t.began == 0 && r.stage == 0 && s.tally.TrySucceed(t.shard) {
+		return Success
+	}
 	if r.abandoned && !r.stage.parked() && s.cb.state() == s && s.cb.health.Abandoned(s.observe(t, r)) {
 		r.outcome = Failure
 	}
@@ -129,11 +129,12 @@ func (s *closedState) learnFrom(t ticket, r result) {
 
 func (s *closedState) trip(to *openState) bool { return s.tripRule.trip(s, to) }
 
-func (s *closedState) onEnter(number uint64, now time.Time) {
-	s.number, s.start = number, now
+func (s *closedState) onEnter(e entry) {
+	s.baseState.onEnter(e)
+	now := e.now
 	settings := s.cb.settings.Load()
 	s.tally.SetWindow(settings.newWindow)
-	s.cb.backoff.Close(now)
+	s.cb.backoff.ClosedAt = now
 	if s.afterReset {
 		s.cb.backoff.Forget()
 		s.cb.health.Forget()
@@ -142,11 +143,11 @@ func (s *closedState) onEnter(number uint64, now time.Time) {
 	}
 	s.cb.health.SetRole(s.tripRule.role(settings))
 	s.cb.health.Start(now.Sub(s.cb.epoch), &s.tally)
-	s.cb.shortcut.Store(s)
 }
 
+func (s *closedState) onOpened(now time.Time) { s.cb.countTrip(now) }
+
 func (s *closedState) onLeave() {
-	s.cb.shortcut.Store(nil)
 	s.cb.health.Stop(s.cb.now())
 	s.tally.Seal()
 }
@@ -208,7 +209,11 @@ func (bySettings) fail(s *closedState, t ticket, r result) {
 }
 
 // judgeStreak puts to the rules of fail a streak that includes other processes' failures.
-func (s *closedState) judgeStreak(failures uint64, settings *Settings) *openState {
+func (s *closedState) judgeStreak(failures uint64) *openState {
+	settings := s.cb.settings.Load()
+	if s.force != notForced {
+		return nil
+	}
 	if rule := s.ruleMetBy(&Counts{Requests: failures, Failures: failures, ConsecutiveFailures: failures}, settings); rule != "" {
 		return s.cb.newOpenBy(rule, nil)
 	}

@@ -100,9 +100,7 @@ func (g *Group) detach(cb *CircuitBreaker) {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	cb.evicted = true
-	if s, ok := cb.state().(interface{ dropNeedlessTimer() }); ok {
-		s.dropNeedlessTimer()
-	}
+	cb.state().onEvict()
 }
 
 func evictionRank(cb *CircuitBreaker) lru.Rank { return cb.describe(cb.state()).rank }

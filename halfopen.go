@@ -28,25 +28,20 @@ func (cb *CircuitBreaker) newHalfOpen(cause error) *halfOpenState {
 	}
 }
 
-// execute runs the call as a probe, whose result is its vote. If no probe is free it refuses the call.
-func (s *halfOpenState) execute(req request) (reply, *RejectedError) {
-	t, ok := s.takeProbe(req.settings)
-	if !ok {
-		return reply{}, s.countRefusal(s.refusal)
+// execute begins the call as a probe, whose result is its vote. If no probe is free it refuses the call.
+func (s *halfOpenState) execute(ctx context.Context, settings *Settings) (recorder, ticket, *RejectedError) {
+	if priorityOf(ctx) == PriorityEssential {
+		return s.admit(&s.baseState, ticket{})
 	}
-	return req.run(s, t)
-}
-
-// admit lets a call that is made under a running probe's context join that probe, which cannot succeed without it.
-func (s *halfOpenState) admit(ctx context.Context, settings *Settings) (ticket, *RejectedError) {
+	// A call that is made under a running probe's context joins that probe, which cannot succeed without it.
 	if p, ok := ctx.Value(s).(*probe.Probe); ok && s.probes.Running(p) {
-		return s.countRequest(ticket{probe: p, began: s.cb.now()})
+		return s.admit(s, ticket{probe: p, began: s.cb.now()})
 	}
 	t, ok := s.takeProbe(settings)
 	if !ok {
-		return t, s.countRefusal(s.refusal)
+		return s.refuse(s.refusal)
 	}
-	return s.countRequest(t)
+	return s.admit(s, t)
 }
 
 // takeProbe leases a probe slot. A probe outlives its lease if it never returns, so MaxConcurrent bounds those too.
@@ -69,7 +64,7 @@ func (s *halfOpenState) lease(settings *Settings) time.Duration {
 	return cmp.Or(settings.ProbeLease, s.terms.Lease)
 }
 
-func (s *halfOpenState) wouldRefuse(settings *Settings) (*RejectedError, time.Duration) {
+func (s *halfOpenState) wouldRefuse(_ Priority, settings *Settings) (*RejectedError, time.Duration) {
 	if s.cb.probeSlots.Held() >= settings.maxUnfinishedProbes(s.cb.slots.Held()) {
 		return s.refusal, 0
 	}
@@ -136,8 +131,8 @@ func (s *halfOpenState) vote(t ticket, r result) {
 }
 
 // judgeStreak counts other processes' failed probes as votes against.
-func (s *halfOpenState) judgeStreak(failures uint64, settings *Settings) *openState {
-	if failures < uint64(settings.probeFailures()) {
+func (s *halfOpenState) judgeStreak(failures uint64) *openState {
+	if failures < uint64(s.cb.settings.Load().probeFailures()) {
 		return nil
 	}
 	return s.cb.newOpenFor(ReasonProbeFailed, 0)
@@ -145,9 +140,12 @@ func (s *halfOpenState) judgeStreak(failures uint64, settings *Settings) *openSt
 
 func (s *halfOpenState) trip(to *openState) bool { return s.cb.transition(s, to) }
 
-func (s *halfOpenState) onEnter(number uint64, now time.Time) {
-	s.number, s.start, s.terms = number, now, s.cb.health.Terms()
+func (s *halfOpenState) onEnter(e entry) {
+	s.baseState.onEnter(e)
+	s.terms = s.cb.health.Terms()
 }
+
+func (s *halfOpenState) stepToTrial() state { return nil }
 
 func (s *halfOpenState) onLeave() {
 	s.probes.Stop()
@@ -158,6 +156,8 @@ func (s *halfOpenState) getType() State { return StateHalfOpen }
 
 func (s *halfOpenState) describe() description {
 	d := s.describeAs(StateHalfOpen)
+	d.probeLease = s.lease(s.cb.settings.Load())
+	d.down = true
 	d.troubled = true
 	return d
 }

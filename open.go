@@ -65,26 +65,23 @@ func (cb *CircuitBreaker) newForcedOpen(why Reason) *openState {
 	}
 }
 
-// execute refuses the call.
-func (s *openState) execute(request) (reply, *RejectedError) { return reply{}, s.refuse() }
-
-func (s *openState) admit(context.Context, *Settings) (ticket, *RejectedError) {
-	return ticket{}, s.refuse()
-}
-
-func (s *openState) refuse() *RejectedError {
-	if s.deadline.Check() && s.expire() {
-		return stale
+// execute refuses the call, unless it is essential.
+func (s *openState) execute(ctx context.Context, _ *Settings) (recorder, ticket, *RejectedError) {
+	if s.deadline.Check() {
+		s.expire()
+		return nil, ticket{}, stale
 	}
-	return s.countRefusal(s.refusal.Load())
+	if priorityOf(ctx) == PriorityEssential {
+		return s.admit(s, ticket{})
+	}
+	return s.refuse(s.refusal.Load())
 }
 
-func (s *openState) wouldRefuse(*Settings) (*RejectedError, time.Duration) {
+func (s *openState) wouldRefuse(Priority, *Settings) (*RejectedError, time.Duration) {
 	return s.refusal.Load(), s.deadline.Left()
 }
 
-// expire ends the state if its deadline has passed. Callers ask as well as the timer, so the period is exact even if
-// the timer is late.
+// expire is called by callers as well as by the timer, so the period is exact even if the timer is late.
 func (s *openState) expire() bool {
 	if !s.deadline.Passed() {
 		return false
@@ -93,12 +90,30 @@ func (s *openState) expire() bool {
 	return true
 }
 
-// trip only lengthens the period.
+// trip only lengthens the period, and leaves a force as it is.
 func (s *openState) trip(to *openState) bool {
+	if s.force != notForced {
+		return true
+	}
 	return s.cb.updateIfCurrent(s, func() bool {
 		s.rule = to.rule // a fleet tells a command from a health check by it
 		return s.lengthen(to.endFrom(time.Now()))
 	})
+}
+
+// extendTo takes a period that ends up to a second after until for the same one.
+func (s *openState) extendTo(until time.Time) bool {
+	if s.force != notForced || s.deadline.At().Sub(until) >= time.Second {
+		return false
+	}
+	return s.lengthen(until)
+}
+
+func (s *openState) stepToTrial() state {
+	if s.force != notForced {
+		return s.baseState.stepToTrial()
+	}
+	return s.cb.newHalfOpen(s.err)
 }
 
 // lengthen puts off the deadline, and reports false if that has passed already. The caller holds the breaker's lock.
@@ -107,23 +122,23 @@ func (s *openState) lengthen(until time.Time) bool {
 	return s.deadline.PutOff(until)
 }
 
-func (s *openState) onEnter(number uint64, now time.Time) {
-	s.number, s.start = number, now
-	s.cb.backoff.Open(now, s.cb.totals.Rejected)
-	s.deadline.Set(s.endFrom(now), func() { s.expire() })
+func (s *openState) onEnter(e entry) {
+	s.baseState.onEnter(e)
+	e.from.onOpened(e.now)
+	s.cb.backoff.Periods++
+	s.deadline.Set(s.endFrom(e.now), func() { s.expire() })
 	s.renewRefusal()
-	s.dropNeedlessTimer()
 }
 
 func (s *openState) onLeave() {
 	s.deadline.Stop()
-	s.cb.backoff.WasOpen(time.Since(s.start))
+	s.cb.backoff.LastPeriod = time.Since(s.start)
 	s.tally.Seal()
 }
 
-// dropNeedlessTimer lets an evicted breaker be collected before its period ends, unless a subscriber waits to hear.
-func (s *openState) dropNeedlessTimer() {
-	if s.cb.evicted && !s.cb.subscribers.Load().any() {
+// onEvict lets the breaker be collected before its period ends, unless a subscriber waits to hear of that.
+func (s *openState) onEvict() {
+	if !s.cb.hasSubscribers() {
 		s.deadline.Stop()
 	}
 }
@@ -132,18 +147,19 @@ func (s *openState) endFrom(now time.Time) time.Time {
 	if s.period > 0 {
 		return now.Add(s.period)
 	}
-	cb := s.cb
-	return now.Add(cb.backoff.Period(cb.settings.Load().periodLimits(), now, cb.totals.Rejected, cb.health.Rate(), s.retryAfter))
+	return now.Add(s.cb.usualPeriod(now, s.retryAfter))
 }
 
 func (s *openState) renewRefusal() {
-	s.refusal.Store(&RejectedError{Name: s.cb.name, State: StateOpen, RetryAt: s.deadline.At(), Cause: s.err, why: s.why})
+	s.refusal.Store(&RejectedError{Name: s.cb.Name(), State: StateOpen, RetryAt: s.deadline.At(), Cause: s.err, why: s.why})
 }
 
 func (s *openState) getType() State { return StateOpen }
 
 func (s *openState) describe() description {
 	d := s.describeAs(StateOpen)
-	d.retryAt, d.troubled = s.deadline.At(), true
+	d.retryAt = s.deadline.At()
+	d.down = true
+	d.troubled = true
 	return d
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync/atomic"
 	"time"
 )
 
@@ -103,8 +102,6 @@ type result struct {
 	how
 }
 
-func crashed() result { return result{outcome: Failure, err: errPanicked} }
-
 // how is what the monitor wants to know of a result, beyond its outcome.
 type how struct {
 	stage     stage // before this result
@@ -188,87 +185,8 @@ func (c *call) tooSlow(took time.Duration) bool {
 
 // cancelled goes by the context where there is one, because drivers report a cancellation in words of their own.
 func (c *call) cancelled(err error) bool {
-	if c.ctx == nil {
+	if c.ctx == noContext {
 		return errors.Is(err, context.Canceled)
 	}
 	return c.ctx.Err() == context.Canceled
-}
-
-var (
-	// ErrRejected matches, with [errors.Is], every refusal.
-	ErrRejected = errors.New("circuit breaker refused the call")
-	// ErrOpenState matches, with [errors.Is], a refusal by a breaker that is open, half-open with no free slot, ramping
-	// up, or limiting the calls to an overloaded upstream.
-	ErrOpenState = errors.New("circuit breaker is open")
-	// ErrMaxConcurrent matches, with [errors.Is], a refusal because MaxConcurrent calls are in flight.
-	ErrMaxConcurrent = errors.New("circuit breaker is at MaxConcurrent")
-)
-
-// A RejectedError is a breaker's refusal to run a call. Refused calls share one value, so do not modify it.
-type RejectedError struct {
-	Name    string
-	State   State
-	RetryAt time.Time // when the open period ends; zero where unknown
-	// Cause is the failure that opened the breaker, if one did. It was another call's error, so it is neither
-	// unwrapped nor in the message.
-	Cause error
-
-	why refusalReason
-}
-
-// A refusalReason completes the message, where the state alone does not explain a refusal.
-type refusalReason uint8
-
-const (
-	rampingUp refusalReason = iota + 1
-	limiting
-	atMaxConcurrent
-	noFreeProbe
-	byForce
-)
-
-var refusalReasons = [...]string{
-	rampingUp:       " but still ramping up",
-	limiting:        " but limiting calls to an overloaded upstream",
-	atMaxConcurrent: " but has MaxConcurrent calls in flight",
-	noFreeProbe:     " and has no free probe slot",
-	byForce:         " (forced)",
-}
-
-func (e *RejectedError) Error() string {
-	if e.Name == "" {
-		return fmt.Sprintf("circuit breaker is %s%s", e.State, refusalReasons[e.why])
-	}
-	return fmt.Sprintf("circuit breaker %q is %s%s", e.Name, e.State, refusalReasons[e.why])
-}
-
-// Is makes a refusal match [ErrRejected], and either [ErrOpenState] or [ErrMaxConcurrent].
-func (e *RejectedError) Is(target error) bool {
-	if e.why == atMaxConcurrent {
-		return target == ErrRejected || target == ErrMaxConcurrent
-	}
-	return target == ErrRejected || target == ErrOpenState
-}
-
-// BreakerOutcome returns Ignored: to an outer breaker, a refusal says nothing about the upstream.
-func (e RejectedError) BreakerOutcome() Outcome { return Ignored }
-
-// waived reports whether e is a refusal that DryRun does not carry out.
-func (e *RejectedError) waived(s *Settings) bool { return e != nil && s.DryRun && e.why != byForce }
-
-// A lazyRefusal holds a closed state's refusals. They are made when first needed, so that an idle breaker stays small
-// and a busy one allocates nothing.
-type lazyRefusal struct {
-	atomic.Pointer[[atMaxConcurrent + 1]RejectedError]
-}
-
-func (l *lazyRefusal) get(cb *CircuitBreaker, why refusalReason) *RejectedError {
-	if l.Load() == nil {
-		var all [atMaxConcurrent + 1]RejectedError
-		for i := range all {
-			all[i] = RejectedError{Name: cb.name, State: StateClosed, why: refusalReason(i)}
-		}
-		l.Store(&all)
-	}
-	return &l.Load()[why]
 }

@@ -4,29 +4,12 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
-	"github.com/circuitbreaker/circuitbreaker/internal/outage"
 )
 
 func init() {
 	hook.BreakerOf = func(cb any) hook.Breaker { return remote{cb.(*CircuitBreaker)} }
 	hook.GroupOf = func(g any) hook.Group { return remoteGroup{g.(*Group)} }
 }
-
-// What a fleet needs of only some states.
-type (
-	// A prober admits calls as probes, each of which has so long to return.
-	prober interface {
-		lease(*Settings) time.Duration
-	}
-	// A lengthener has a deadline that can be put off.
-	lengthener interface {
-		lengthen(until time.Time) bool
-	}
-	// A streakJudge can be ended by failures. It returns the open state that so many in a row lead to, or nil.
-	streakJudge interface {
-		judgeStreak(failures uint64, settings *Settings) *openState
-	}
-)
 
 // causes leaves out the passive reasons, which the fleet must not publish.
 var causes = map[Reason]hook.Cause{
@@ -98,19 +81,16 @@ func (g *Group) shareEvicted(cb *CircuitBreaker) {
 
 // status runs under the breaker's lock.
 func (cb *CircuitBreaker) status() hook.Status {
-	d, b, settings := cb.state().describe(), &cb.backoff, cb.settings.Load()
+	d := cb.state().describe()
+	b := &cb.backoff
 	total := cb.totals.plus(d.Counts)
-	s := hook.Status{
-		Position:   hook.Position{Down: b.Down(), Forced: d.force != notForced},
+	return hook.Status{
+		Position:   hook.Position{Down: d.down, Forced: d.force != notForced},
 		Generation: d.Number, Since: d.Start, RetryAt: d.retryAt, Streak: d.Counts.ConsecutiveFailures,
 		Outage:    hook.Outage{Began: b.Began, Periods: b.Periods, Refused: total.Rejected - b.RefusedAtBegin},
 		Successes: total.Successes, Failures: total.Failures, Rejected: total.Rejected, InFlight: total.InFlight(),
-		DryRun: settings.DryRun,
+		DryRun: cb.settings.Load().DryRun, ProbeLease: d.probeLease,
 	}
-	if p, ok := cb.state().(prober); ok {
-		s.ProbeLease = p.lease(settings)
-	}
-	return s
 }
 
 // remote is a breaker as package fleet handles it.
@@ -171,30 +151,35 @@ func (r remote) Move(generation uint64, to hook.Target) bool {
 
 // openUntil makes no more transitions than it must. If until has passed, it leaves the breaker half-open.
 func (r remote) openUntil(from state, until time.Time) bool {
-	if left := time.Until(until); left > 0 {
-		return r.lengthen(from, until) || r.swap(from, r.cb.newOpenFor(ReasonRemote, left))
+	left := time.Until(until)
+	if left <= 0 {
+		return r.beginTrial(from)
 	}
-	if _, probing := from.(prober); probing {
+	if r.extend(from, until) {
 		return true
 	}
-	if s := r.Read(); !s.Down || s.Forced { // an outage begins with an open state, however brief
-		open := r.cb.newOpenFor(ReasonRemote, 1)
-		if !r.swap(from, open) {
-			return false
-		}
-		from = open
+	return r.swap(from, r.cb.newOpenFor(ReasonRemote, left))
+}
+
+func (r remote) beginTrial(from state) bool {
+	next := from.stepToTrial()
+	if next == nil {
+		return true
 	}
-	r.swap(from, r.cb.newHalfOpen(r.cb.describe(from).err))
+	if !r.swap(from, next) {
+		return false
+	}
+	r.beginTrial(next) // if this step fails, the timer has taken it
 	return true
 }
 
-// lengthen reports false unless from is an open period that ends by until, or so soon after as makes no matter.
-func (r remote) lengthen(from state, until time.Time) bool {
+func (r remote) extend(from state, until time.Time) bool {
 	r.cb.mu.Lock()
 	defer r.cb.mu.Unlock()
-	s, ok := from.(lengthener)
-	end := from.describe().retryAt
-	return ok && r.cb.state() == from && !end.IsZero() && end.Sub(until) < time.Second && s.lengthen(until)
+	if r.cb.state() != from {
+		return false
+	}
+	return from.extendTo(until)
 }
 
 // joinEndedOutage leaves the backoff as if the breaker had been through o, except that it counts no trip.
@@ -204,31 +189,30 @@ func (r remote) joinEndedOutage(from state, o hook.Outage) bool {
 	if r.cb.state() != from {
 		return false
 	}
-	var b outage.Backoff
-	b.Open(o.Began, 0)
-	b.WasOpen(o.LastPeriod)
-	b.Close(o.Ended)
-	b.Trips = r.cb.backoff.Trips
-	r.cb.backoff = b
+	r.cb.backoff.LastPeriod = o.LastPeriod
+	r.cb.backoff.ClosedAt = o.Ended
 	r.joinOutage(o)
 	return true
 }
 
 // joinOutage runs under the breaker's lock.
 func (r remote) joinOutage(o hook.Outage) {
-	// RefusedAtBegin may wrap around; only its distance from the total is ever read.
 	b := &r.cb.backoff
-	b.Began, b.Periods, b.RefusedAtBegin = o.Began, o.Periods, r.cb.status().Rejected-o.Refused
+	b.Began = o.Began
+	b.Periods = o.Periods
+	b.RefusedAtBegin = r.cb.status().Rejected - o.Refused // it may wrap around; only its distance from the total is read
 }
 
 func (r remote) JudgeStreak(generation, failures uint64) bool {
 	from := r.cb.state()
-	judge, ok := from.(streakJudge)
-	if s := r.Read(); !ok || s.Forced || s.Generation != generation || r.cb.state() != from {
+	if r.cb.describe(from).Number != generation {
 		return false
 	}
-	to := judge.judgeStreak(failures, r.cb.settings.Load())
-	return to != nil && r.swap(from, to)
+	to := from.judgeStreak(failures)
+	if to == nil {
+		return false
+	}
+	return r.swap(from, to)
 }
 
 // swap delivers aside, or one blocked subscriber would stall the sharing of every breaker in the process.

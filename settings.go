@@ -94,9 +94,6 @@ func (s *Settings) probeFailures() int  { return cmp.Or(s.ProbeFailures, 1) }
 // timed reports whether a call has to read the clock.
 func (s *Settings) timed() bool { return s.SlowCall|s.CallTimeout != 0 }
 
-// countsOnly reports whether the settings ask nothing of a call but that it be counted.
-func (s *Settings) countsOnly() bool { return !s.timed() && s.MaxConcurrent == 0 }
-
 // maxUnfinishedProbes returns how many probes may be running, their leases over or not, beside that many other calls. Together
 // they exceed MaxConcurrent by MaxProbes at most.
 func (s *Settings) maxUnfinishedProbes(others int) int {

@@ -51,32 +51,51 @@ func nameOf[T ~int](v T, names []string) string {
 // A state is one generation of a breaker: one spell as closed, open or half-open. Each transition makes a new one,
 // and a call reports to the one that admitted it, so a late result cannot affect a later generation.
 type state interface {
-	// execute runs req and records its result, or refuses it.
-	execute(req request) (reply, *RejectedError)
-	// admit decides as execute does, for a caller that runs the call itself.
-	admit(context.Context, *Settings) (ticket, *RejectedError)
-	// wouldRefuse is admit for a caller that only asks: it takes and counts nothing. With a refusal comes the time after
+	// execute begins a call, or refuses it. The caller runs the call, and hands the ticket to the recorder with the result.
+	execute(context.Context, *Settings) (recorder, ticket, *RejectedError)
+	// wouldRefuse is execute for a caller that only asks: it takes and counts nothing. With a refusal comes the time after
 	// which to ask again, or 0 if only a transition or the end of a call can change the answer.
-	wouldRefuse(*Settings) (*RejectedError, time.Duration)
+	wouldRefuse(Priority, *Settings) (*RejectedError, time.Duration)
 
-	// onEnter starts the generation. It runs under the breaker's lock, before any call sees the state.
-	onEnter(number uint64, now time.Time)
-	// onLeave stops the state's timers and freezes its counts, under the breaker's lock.
+	// onEnter starts the generation, before any call sees it. It and the other events run under the breaker's lock.
+	onEnter(entry)
+	// onLeave stops the state's timers and freezes its counts.
 	onLeave()
+	// onOpened follows onLeave if the next state is an open one.
+	onOpened(now time.Time)
+	onConfigure(old, next *Settings)
+	// onEvict tells a group's member that it has been dropped.
+	onEvict()
 
 	getCounts() Counts
 	getType() State
 	// describe returns what the breaker reports about the state. The caller holds the breaker's lock.
 	describe() description
 
+	// expire ends the state if its time is up, and reports whether it is.
+	expire() bool
 	// trip carries out a request to open. It reports false if the state is no longer current.
 	trip(to *openState) bool
+
+	// The rest is what a fleet asks.
+
+	// extendTo reports whether the state is an open period that now ends at until. The caller holds the breaker's lock.
+	extendTo(until time.Time) bool
+	// stepToTrial returns the next state on the way to half-open, or nil if this one is.
+	stepToTrial() state
+	// judgeStreak returns the open state that so many failures in a row lead to, or nil.
+	judgeStreak(failures uint64) *openState
 }
 
-// A recorder hears how the calls that it admitted turn out. The open state admits none, so it is not one.
+// An entry is the start of a generation.
+type entry struct {
+	number uint64
+	now    time.Time
+	from   state // nil for the first
+}
+
+// A recorder hears how the calls that it admitted turn out.
 type recorder interface {
-	// countRequest counts a call that is about to run. It returns stale if the state has ended.
-	countRequest(ticket) (ticket, *RejectedError)
 	// progress is told that a running call has answered, in time (a success) or not (a failure), or that it is a long
 	// poll (ignored).
 	progress(ticket, result)
@@ -109,15 +128,14 @@ const (
 	probeSlot
 )
 
-// stale is the refusal of a state that has ended. No caller sees it: the breaker asks the next state instead.
-var stale = new(RejectedError)
-
 // A description is a state as Snapshot, subscribers, a group and a fleet see it.
 type description struct {
 	Generation
 	origin
-	retryAt  time.Time // when an open period ends
-	troubled bool      // the generation is part of an outage
+	retryAt    time.Time     // when an open period ends
+	probeLease time.Duration // how long a probe holds its slot, if the state has probes
+	down       bool          // the upstream is taken to be down
+	troubled   bool          // the generation is part of an outage
 }
 
 // An origin is what a state was made with.
@@ -140,7 +158,8 @@ const (
 	forcedClosed
 )
 
-// baseState is what the three states have in common: a generation's identity and its counts.
+// baseState is what the three states have in common: a generation's identity, its counts, and the answers of a state
+// that an event does not concern.
 type baseState struct {
 	tally tally.Tally
 	cb    *CircuitBreaker
@@ -149,7 +168,30 @@ type baseState struct {
 	start  time.Time
 }
 
+func (s *baseState) onEnter(e entry) {
+	s.number = e.number
+	s.start = e.now
+}
+
 func (s *baseState) getCounts() Counts { return Counts(s.tally.Counts()) }
+
+func (*baseState) onOpened(time.Time)            {}
+func (*baseState) onConfigure(_, _ *Settings)    {}
+func (*baseState) onEvict()                      {}
+func (*baseState) expire() bool                  { return false }
+func (*baseState) extendTo(time.Time) bool       { return false }
+func (*baseState) judgeStreak(uint64) *openState { return nil }
+
+// stepToTrial goes by way of an open state, however brief, as every outage begins with one.
+func (s *baseState) stepToTrial() state { return s.cb.newOpenFor(ReasonRemote, time.Nanosecond) }
+
+// progress and record are for a call that is counted, and decides nothing.
+func (*baseState) progress(ticket, result) {}
+
+func (s *baseState) record(t ticket, r result) Outcome {
+	s.countResult(t, r, new(Counts))
+	return r.outcome
+}
 
 func (s *baseState) describeAs(state State) description {
 	return description{
@@ -158,21 +200,22 @@ func (s *baseState) describeAs(state State) description {
 	}
 }
 
-// countRequest counts a call that is about to run, and completes its ticket.
-func (s *baseState) countRequest(t ticket) (ticket, *RejectedError) {
-	if t.shard = s.tally.Admit(); t.shard == nil {
+// admit counts a call that is about to run and will report to to, and completes its ticket.
+func (s *baseState) admit(to recorder, t ticket) (recorder, ticket, *RejectedError) {
+	t.shard = s.tally.Admit()
+	if t.shard == nil {
 		s.cb.free(t.slot)
-		return ticket{}, stale
+		return nil, ticket{}, stale
 	}
-	return t, nil
+	return to, t, nil
 }
 
-// countRefusal counts a refusal and returns it.
-func (s *baseState) countRefusal(refusal *RejectedError) *RejectedError {
-	if refusal == stale || !s.tally.Reject() {
-		return stale
+// refuse counts a refusal and returns it.
+func (s *baseState) refuse(refusal *RejectedError) (recorder, ticket, *RejectedError) {
+	if !s.tally.Reject() {
+		return nil, ticket{}, stale
 	}
-	return refusal
+	return nil, ticket{}, refusal
 }
 
 // countResult adds a result to this generation and reports true or, if that has ended, adds it to the totals alone.

@@ -643,3 +643,28 @@ func TestEachStateExecutes(t *testing.T) {
 		Equal(t, r.Snapshot().Totals, Counts{Requests: 3, Successes: 1, Failures: 2, Rejected: 5})
 	})
 }
+
+func TestEssentialCallsAlwaysRunAndCastNoVote(t *testing.T) {
+	for name, prepare := range map[string]func(*Rig){
+		"open":             func(r *Rig) { r.Trip(time.Hour) },
+		"forced open":      func(r *Rig) { r.ForceOpen() },
+		"half-open":        func(r *Rig) { r.HalfOpen() },
+		"with no probe":    func(r *Rig) { r.HalfOpen(); r.Admit() },
+		"at MaxConcurrent": func(r *Rig) { r.Admit() },
+	} {
+		for _, entrance := range WithContext {
+			t.Run(name+"/"+entrance.Name, func(t *testing.T) {
+				Bubble(t, Settings{MaxConcurrent: 1}, func(t *testing.T, r *Rig) {
+					prepare(r)
+					want := r.Snapshot().Generation
+					ctx := WithPriority(t.Context(), PriorityEssential)
+					for _, result := range []error{nil, ErrDown} {
+						Equal(t, entrance.Call(ctx, r.CircuitBreaker, func() error { return result }), result)
+					}
+					want.Counts = Counts{Requests: want.Counts.Requests + 2, Successes: 1, Failures: 1, ConsecutiveFailures: 1}
+					Equal(t, r.Snapshot().Generation, want)
+				})
+			})
+		}
+	}
+}

@@ -59,8 +59,8 @@ type subscribers struct {
 	queue                    notify.Queue[*event]
 }
 
-// any reports whether there is a subscriber. s may be nil.
-func (s *subscribers) any() bool {
+func (cb *CircuitBreaker) hasSubscribers() bool {
+	s := cb.subscribers.Load()
 	return s != nil && s.leave.Len()+s.transition.Len()+s.enter.Len() > 0
 }
 

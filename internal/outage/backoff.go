@@ -10,39 +10,21 @@ import "time"
 type Backoff struct {
 	Began          time.Time
 	RefusedAtBegin uint64
-	Periods        int    // open periods so far, the present one included
-	Trips          uint64 // times the breaker went from closed to open, over all outages
-
-	lastOpen time.Duration
-
-	down    bool      // open or half-open
-	changed time.Time // when down last changed
+	Periods        int           // open periods so far, the present one included
+	LastPeriod     time.Duration // how long the latest one that has ended lasted
+	ClosedAt       time.Time     // when the latest closed generation began
+	Trips          uint64        // times the breaker went from closed to open, over all outages
 }
 
-// Open notes the start of an open period.
-func (o *Backoff) Open(now time.Time, refused uint64) {
-	if !o.down {
-		if o.Periods == 0 || now.Sub(o.changed) >= o.lastOpen {
-			o.Began, o.RefusedAtBegin, o.Periods = now, refused, 0
-		}
-		o.down, o.changed = true, now
-		o.Trips++
-	}
-	o.Periods++
-}
-
-// Down reports whether the breaker is open or half-open.
-func (o *Backoff) Down() bool { return o.down }
-
-// WasOpen notes how long the open period that has just ended lasted.
-func (o *Backoff) WasOpen(d time.Duration) { o.lastOpen = d }
-
-// Close notes the start of a closed generation.
-func (o *Backoff) Close(now time.Time) {
-	if o.down {
-		o.down, o.changed = false, now
+// Trip notes that a closed breaker has opened.
+func (o *Backoff) Trip(now time.Time, refused uint64) {
+	o.Trips++
+	if o.Periods == 0 || now.Sub(o.ClosedAt) >= o.LastPeriod {
+		o.Began = now
+		o.RefusedAtBegin = refused
+		o.Periods = 0
 	}
 }
 
-// Forget makes the next trip the first of a new outage.
+// Forget makes the next trip the first of a new run.
 func (o *Backoff) Forget() { o.Periods = 0 }
