@@ -54,17 +54,24 @@ func TestEverySettingIsWritableOrSurvivesAReload(t *testing.T) {
 }
 
 func TestDurationsAsPeopleTypeThem(t *testing.T) {
+	const day = 24 * time.Hour
 	for text, want := range map[string]time.Duration{
 		"2s": 2 * time.Second, " 2 S ": 2 * time.Second, "1m 30s": 90 * time.Second, "1.5h": 90 * time.Minute,
-		"250MS": 250 * time.Millisecond, "3µs": 3 * time.Microsecond, "0": 0,
+		"250MS": 250 * time.Millisecond, "3µs": 3 * time.Microsecond, "0": 0, "5min": 5 * time.Minute,
+		" 2 Hours ": 2 * time.Hour, "1d": day, "0.7D": 7 * day / 10, "2 weeks": 14 * day, ".5s": time.Second / 2,
+		"+1m": time.Minute, "-1h30m": -90 * time.Minute, "500 milliseconds": time.Second / 2,
 	} {
 		d := registry.Duration(1)
 		if err := d.UnmarshalText([]byte(text)); err != nil || time.Duration(d) != want {
 			t.Errorf("%q is %v, %v, want %v", text, d, err, want)
 		}
 	}
-	for _, text := range []string{"", "soon", "1 5s", "1,5s", "1d", "5min", "9999999h"} {
-		wantError(t, new(registry.Duration).UnmarshalText([]byte(text)), `"`+text+`" is not a duration`, "such as 2s")
+	for text, cause := range map[string]string{
+		"": "a number and a unit", "soon": "a number and a unit", "--1s": "a number and a unit", "1h-5m": "a number and a unit",
+		"1 5s": "no unit", "1,5s": "no unit", "1h30": "no unit", "1mo": "unknown unit",
+		"9999999h": "too long", "15000w 15000w": "too long",
+	} {
+		wantError(t, new(registry.Duration).UnmarshalText([]byte(text)), `"`+text+`" is not a duration`, cause, "such as 2s")
 	}
 }
 
@@ -107,4 +114,30 @@ func TestOverridesFromTextAddToThoseOfAFile(t *testing.T) {
 	if diff := cmp.Diff(want, c) + cmp.Diff(parse(t, file), before); diff != "" {
 		t.Error(diff)
 	}
+}
+
+func TestNullInAnOverrideSetsNothing(t *testing.T) {
+	const file = `{"overrides": {"db": {"callTimeout": "2s", "maxProbes": 3, "failureRate": 0.5, "dryRun": true}}}`
+	for _, text := range []string{
+		`null`, `{"db": null}`, `{"DB": {"callTimeout": null, "maxProbes": null, "failureRate": null, "dryRun": null}}`,
+	} {
+		c := parse(t, file)
+		err := c.Overrides.UnmarshalText([]byte(text))
+		if diff := cmp.Diff(parse(t, file), c); diff != "" || err != nil {
+			t.Errorf("after %s: %v\n%s", text, err, diff)
+		}
+	}
+}
+
+func TestOverridesMergeHoweverTheNameIsSpelt(t *testing.T) {
+	want := parse(t, `{"overrides": {"payments": {"callTimeout": "5s", "maxProbes": 3}}}`)
+	for _, name := range []string{"Payments", " payments ", "PAYMENTS/"} {
+		c := parse(t, `{"overrides": {"payments": {"callTimeout": "2s", "maxProbes": 3}}}`)
+		err := c.Overrides.UnmarshalText([]byte(`{"` + name + `": {"callTimeout": "5s"}}`))
+		if diff := cmp.Diff(want, c); diff != "" || err != nil {
+			t.Errorf("with %q: %v\n%s", name, err, diff)
+		}
+	}
+	// Within one source, neither spelling comes later.
+	wantError(t, want.Overrides.UnmarshalText([]byte(`{"Payments": {}, "payments": {}}`)), `"Payments" and "payments"`)
 }

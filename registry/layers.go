@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/circuitbreaker/circuitbreaker"
 )
@@ -14,28 +13,6 @@ import (
 type layers struct {
 	defaults  Settings
 	overrides map[string]override // by foldName
-}
-
-type override struct {
-	name string // as it was written
-	Settings
-}
-
-func foldName(name string) string {
-	return strings.ToLower(strings.TrimRight(strings.TrimSpace(name), "/"))
-}
-
-// newLayers copies c. The error names the overrides that are for the same name.
-func newLayers(c Config) (layers, error) {
-	l := layers{defaults: c.Defaults.clone(), overrides: map[string]override{}}
-	var errs []error
-	for _, name := range slices.Sorted(maps.Keys(c.Overrides)) {
-		if twin, ok := l.overrides[foldName(name)]; ok {
-			errs = append(errs, fmt.Errorf("registry: the overrides %q and %q are for the same name: keep one", twin.name, name))
-		}
-		l.overrides[foldName(name)] = override{name, c.Overrides[name].clone()}
-	}
-	return l, errors.Join(errs...)
 }
 
 // apply returns s with the defaults, and then with the override for its name.

@@ -108,14 +108,15 @@ func (r *Registry) All() iter.Seq[*circuitbreaker.CircuitBreaker] {
 // An override for a name that the registry does not hold yet must be valid without any settings from code. See also
 // [Registry.Unused].
 func (r *Registry) Configure(c Config) error {
-	next, err := newLayers(c)
+	overrides, twins := c.Overrides.byFoldedName()
+	next := layers{defaults: c.Defaults.clone(), overrides: overrides}
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	settings := make([]circuitbreaker.Settings, len(r.entries))
 	for i, e := range r.entries {
 		settings[i] = next.apply(e.fromCode())
 	}
-	if err := errors.Join(err, next.validate(settings, next.unused(r.entries))); err != nil {
+	if err := errors.Join(twins, next.validate(settings, next.unused(r.entries))); err != nil {
 		return err
 	}
 	r.layers = next
@@ -196,6 +197,7 @@ func (r *Registry) insert(k key, m member) (*entry, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.entries, r.byKey[k] = append(r.entries, e), e
+	r.entries = append(r.entries, e)
+	r.byKey[k] = e
 	return e, nil
 }

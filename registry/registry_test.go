@@ -63,8 +63,10 @@ func TestABadConfigNamesEachFaultAndChangesNothing(t *testing.T) {
 	must(t, r.Add(circuitbreaker.MustNew(circuitbreaker.Settings{Name: "own", OpenTimeout: time.Minute})))
 	must(t, r.Configure(parse(t, `{"defaults": {"callTimeout": "1s"}}`)))
 
-	err := r.Configure(parse(t, `{"defaults": {"callTimeout": "9s", "rampUp": "-1s"}, "overrides": {
-		"g": {"failureRate": 50, "maxProbes": -1}, "own": {"maxOpenTimeout": "5s"}, "late": {"minCalls": 3}, "X": {}, "x": {}}}`))
+	bad := parse(t, `{"defaults": {"callTimeout": "9s", "rampUp": "-1s"}, "overrides": {
+		"g": {"failureRate": 50, "maxProbes": -1}, "own": {"maxOpenTimeout": "5s"}, "late": {"minCalls": 3}, "X": {}}}`)
+	bad.Overrides["x"] = registry.Settings{}
+	err := r.Configure(bad)
 	wantError(t, err, "defaults: circuitbreaker: RampUp is -1s", `"g": circuitbreaker: FailureRate is 50`,
 		`"g": circuitbreaker: MaxProbes is -1`, `"own": circuitbreaker: MaxOpenTimeout is 5s and OpenTimeout is 1m0s`,
 		`"late": circuitbreaker: MinCalls is 3`, `"X" and "x"`)

@@ -57,15 +57,18 @@ func set[T any](field, value *T) {
 	}
 }
 
-// clone returns a copy that shares no pointer with s, since decoders write through the pointers that they find.
-func (s Settings) clone() Settings {
-	fields := reflect.ValueOf(&s).Elem()
-	for i := range fields.NumField() {
-		if field := fields.Field(i); !field.IsNil() {
+// over returns base with a copy of each field that s sets.
+func (s Settings) over(base Settings) Settings {
+	from, to := reflect.ValueOf(s), reflect.ValueOf(&base).Elem()
+	for i := range from.NumField() {
+		if field := from.Field(i); !field.IsNil() {
 			copied := reflect.New(field.Type().Elem())
 			copied.Elem().Set(field.Elem())
-			field.Set(copied)
+			to.Field(i).Set(copied)
 		}
 	}
-	return s
+	return base
 }
+
+// clone returns a copy that shares no pointer with s, since decoders write through the pointers that they find.
+func (s Settings) clone() Settings { return s.over(Settings{}) }

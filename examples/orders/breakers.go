@@ -5,7 +5,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -30,16 +29,20 @@ func newBreakers(log *slog.Logger) breakers { return breakers{registry.New(log)}
 
 // load applies the file to every breaker, present and future. If the file is wrong it changes nothing.
 func (b breakers) load(path string) error {
-	file, err := os.Open(path)
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	var config registry.Config
-	decoder := yaml.NewDecoder(file)
-	decoder.KnownFields(true)                                                  // a misspelt key is an error
-	if err := decoder.Decode(&config); err != nil && !errors.Is(err, io.EOF) { // EOF: the file sets nothing
+	var documents []registry.Config
+	if err := yaml.Load(data, &documents, yaml.WithAllDocuments(), yaml.WithKnownFields()); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
+	}
+	if len(documents) > 1 {
+		return fmt.Errorf("%s has %d documents, divided by ---: keep one", path, len(documents))
+	}
+	var config registry.Config
+	if len(documents) == 1 {
+		config = documents[0]
 	}
 	return b.Configure(config)
 }

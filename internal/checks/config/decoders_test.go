@@ -128,7 +128,7 @@ func TestTheEnvironmentInsideAProgramsOwnStruct(t *testing.T) {
 
 func TestTheEnvironmentChangesSingleSettingsOfAFile(t *testing.T) {
 	t.Setenv("BREAKER_DRY_RUN", "false")
-	t.Setenv("BREAKER_OVERRIDES", `{"payments": {"openTimeout": "5s"}}`)
+	t.Setenv("BREAKER_OVERRIDES", `{"Payments": {"openTimeout": "5s", "failureRate": null}}`)
 	breakers := registry.New(nil)
 	if err := load(breakers, "testdata/breakers.yaml"); err != nil {
 		t.Fatal(err)
@@ -141,13 +141,44 @@ func TestTheEnvironmentChangesSingleSettingsOfAFile(t *testing.T) {
 	}
 }
 
-func TestAFileWithOnlyCommentsSetsNothing(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "breakers.yaml")
-	if err := os.WriteFile(path, []byte("# defaults:\n#   dryRun: true\n"), 0o600); err != nil {
+func loadText(t *testing.T, text string) (*registry.Registry, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "breakers")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	breakers := registry.New(nil)
-	if err := load(breakers, path); err != nil || breakers.Breaker("db").Settings().DryRun {
-		t.Errorf("got %+v, %v", breakers.Breaker("db").Settings(), err)
+	return breakers, load(breakers, path)
+}
+
+func TestFilesAsEditorsSaveThem(t *testing.T) {
+	const day = 24 * time.Hour
+	for text, want := range map[string]time.Duration{
+		"":                                   0,
+		"# defaults:\n#   callTimeout: 1d\n": 0,
+		"\ufeffdefaults:\r\n  callTimeout: 1d\r\n":                               day,
+		"---\ndefaults:\n  callTimeout: 1d\n...\n":                               day,
+		"\ufeff{\r\n\t\"defaults\": {\r\n\t\t\"callTimeout\":\"1d\"\r\n\t}\r\n}": day,
+		"defaults: {callTimeout: 5min}\noverrides: {db: {callTimeout: null}}":    5 * time.Minute,
+	} {
+		breakers, err := loadText(t, text)
+		if got := breakers.Breaker("db").Settings().CallTimeout; got != want || err != nil {
+			t.Errorf("%q gives %v, %v, want %v", text, got, err, want)
+		}
+	}
+}
+
+func TestNoPartOfAFileIsIgnored(t *testing.T) {
+	for text, want := range map[string]string{
+		"defaults: {dryRun: true}\n---\ndefaults: {maxProbes: 2}\n": "2 documents",
+		`{"defaults": {"dryRun": true}} {"defaults": {}}`:           "document",
+		`{"defaults": {"dryRun": true, "dryRun": false}}`:           "dryRun",
+		"defaults: {dryRun: true, maxProbes: 2.5}":                  "2.5",
+		"overrides: {db: {dryRun: true}, DB: {maxProbes: 2}}":       `"DB" and "db"`,
+	} {
+		breakers, err := loadText(t, text)
+		if err == nil || !strings.Contains(err.Error(), want) || breakers.Breaker("db").Settings().DryRun {
+			t.Errorf("%q: the error is %v, want one with %q and nothing set", text, err, want)
+		}
 	}
 }

@@ -2,9 +2,7 @@ package config_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"log"
 	"log/slog"
 	"net/http"
@@ -13,7 +11,7 @@ import (
 
 	"github.com/caarlos0/env/v11"
 	"github.com/prometheus/client_golang/prometheus"
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/circuitbreaker/circuitbreaker/adapters/breakerhttp"
 	"github.com/circuitbreaker/circuitbreaker/adapters/breakerprom"
@@ -23,16 +21,20 @@ import (
 )
 
 func load(breakers *registry.Registry, path string) error {
-	file, err := os.Open(path)
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	var config registry.Config
-	decoder := yaml.NewDecoder(file)
-	decoder.KnownFields(true)                                                  // a misspelt key is an error
-	if err := decoder.Decode(&config); err != nil && !errors.Is(err, io.EOF) { // EOF: the file sets nothing
+	var documents []registry.Config
+	if err := yaml.Load(data, &documents, yaml.WithAllDocuments(), yaml.WithKnownFields()); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
+	}
+	if len(documents) > 1 {
+		return fmt.Errorf("%s has %d documents, divided by ---: keep one", path, len(documents))
+	}
+	var config registry.Config
+	if len(documents) == 1 {
+		config = documents[0]
 	}
 	if err := env.Parse(&config); err != nil {
 		return err
