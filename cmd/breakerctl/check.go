@@ -56,16 +56,14 @@ func (c checkCommand) Run(ctx context.Context, g *globals) error {
 		start = guard.HealthCheck.Once
 	}
 
-	// With a context that is done, it only validates.
-	done, cancel := context.WithCancel(ctx)
-	cancel()
-	if err := start(health, done, r.local); err != nil && !errors.Is(err, context.Canceled) {
+	if err := start(health, doneContext(), r.local); err != nil && !errors.Is(err, context.Canceled) {
 		return usageError{err}
 	}
 	if c.Name.isPattern() {
 		return errOneName
 	}
-	if r.store, err = c.open(ctx, g); err != nil {
+	r.store, err = c.open(g)
+	if err != nil {
 		return err
 	}
 	if err := r.store.verify(ctx, c.Name, c.Create); err != nil {

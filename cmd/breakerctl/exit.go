@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/guard"
@@ -65,9 +64,3 @@ func exitCode(err error) int {
 
 // complain is the only writer to standard error.
 func complain(err error) { fmt.Fprintln(os.Stderr, "breakerctl:", message(err)) }
-
-// complainOnce returns a function that reports only the first fault of a command that goes on despite them.
-func complainOnce() func(error) {
-	var once sync.Once
-	return func(err error) { once.Do(func() { complain(err) }) }
-}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,24 +15,40 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet/filestore"
 )
 
-// addressLike matches a server's address whose scheme was forgotten or mistyped.
-var addressLike = regexp.MustCompile(`(?i):.*@|^[^/]*@|:\d+(/\d*)?$|\?|^(rediss?|postgres(ql)?|unix)[+:]|(^|\s)(host|dbname|password)=`)
+// plainName matches the name of a folder that may be made. Every form of address and connection string has other
+// characters, so none is taken for a path, printed, or left on the disk with its password.
+var plainName = regexp.MustCompile(`^[\pL\pM\pN ._+~()-]+$`)
 
-func openFolder(path string, create bool) (fleet.Store, error) {
+func findFolder(path string, create bool) (opener, error) {
 	path, err := expandHome(path)
 	if err != nil {
-		return nil, usagef("the store: %w; give the whole path, such as /var/lib/breakers", err)
+		return nil, fmt.Errorf("the store: %w; give the whole path, such as /var/lib/breakers", err)
 	}
-	_, err = os.Stat(path)
-	switch {
-	case err != nil && addressLike.MatchString(path):
-		return nil, usagef("the store is no folder: give %s", storeForms)
-	case err != nil && strings.HasPrefix(path, "$"):
-		return nil, usagef("the store starts with a variable that no shell has expanded: give its value, such as ~/breakers")
-	case errors.Is(err, fs.ErrNotExist) && !create:
-		return nil, fmt.Errorf("the folder %s does not exist (check the path, or make it with --create)", conceal(path))
+	for _, name := range missingFolders(path) {
+		if strings.HasPrefix(name, "$") {
+			return nil, errors.New("the store has a variable that no shell has expanded: give its value, such as ~/breakers")
+		}
+		if !plainName.MatchString(name) {
+			return nil, fmt.Errorf("the store is no folder: give %s (a folder with punctuation in its name must exist)", storeForms)
+		}
 	}
-	return filestore.New(path)
+	return func(context.Context) (fleet.Store, error) {
+		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && !create {
+			return nil, fmt.Errorf("the folder %s does not exist (check the path, or make it with --create)", conceal(path))
+		}
+		return filestore.New(path)
+	}, nil
+}
+
+// missingFolders returns the names of the folders that would have to be made for path.
+func missingFolders(path string) (names []string) {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if _, err := os.Stat(path); err == nil {
+			break
+		}
+		names = append(names, filepath.Base(path))
+	}
+	return names
 }
 
 // expandHome reads ~ and ~user as a shell would. No shell does so after --store=, or in a crontab's variables.

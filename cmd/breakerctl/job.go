@@ -64,8 +64,9 @@ func (j job) run(permit *circuitbreaker.Permit) error {
 	err := j.cmd.Wait()
 	signal.Stop(j.signals) // it first delivers those that have arrived
 	close(j.signals)
+	wasStopped := <-stopped
 
-	switch wasStopped := <-stopped; {
+	switch {
 	case err == nil:
 		permit.Done(nil)
 		return nil

@@ -18,6 +18,7 @@ import (
 
 	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
 	"github.com/circuitbreaker/circuitbreaker/fleet/sqlstore"
+	"github.com/circuitbreaker/circuitbreaker/registry"
 )
 
 const description = `Show and set the circuit breakers that a fleet shares. The store is one of:
@@ -52,7 +53,15 @@ type globals struct {
 func main() {
 	logging.Disable() // go-redis's log bypasses complain, and the faults that matter come back as errors
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	stoppers := []os.Signal{syscall.SIGTERM}
+	if signal.Ignored(os.Interrupt) {
+		// A shell starts a script's background job with both ignored, and a job of ours must inherit that. Go has
+		// already put a handler in SIGQUIT's place, so SIGINT has to tell.
+		signal.Ignore(syscall.SIGQUIT)
+	} else {
+		stoppers = append(stoppers, os.Interrupt)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), stoppers...)
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once
 	err := run(ctx, os.Args[1:])
 	if errors.Is(err, context.Canceled) {
@@ -82,7 +91,8 @@ func run(ctx context.Context, args []string) error {
 		for i, arg := range args {
 			concealed[i] = conceal(arg)
 		}
-		if _, err = parser.Parse(concealed); err == nil {
+		_, err = parser.Parse(concealed)
+		if err == nil {
 			err = errors.New("the arguments are not valid")
 		}
 		return usagef("%w (see breakerctl --help)", err)
@@ -95,4 +105,21 @@ func verbatim(ctx *kong.DecodeContext, target reflect.Value) error {
 	token, err := ctx.Scan.PopValue("string")
 	target.SetString(fmt.Sprint(token.Value))
 	return err
+}
+
+func decodeDuration(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("duration")
+	if err != nil {
+		return err
+	}
+	d, err := parseDuration(fmt.Sprint(token.Value))
+	target.SetInt(int64(d))
+	return err
+}
+
+// parseDuration reads a duration as a settings file has it.
+func parseDuration(typed string) (time.Duration, error) {
+	var d registry.Duration
+	err := d.UnmarshalText([]byte(typed))
+	return time.Duration(d), err
 }

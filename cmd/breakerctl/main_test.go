@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -52,6 +53,9 @@ func TestMain(m *testing.M) {
 	}
 	defer listener.Close()
 	decoy = listener.Addr().String()
+	if signal.Ignored(os.Interrupt) { // as in a script's background, from which the program would inherit that
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	}
 	m.Run()
 }
 
@@ -80,8 +84,9 @@ func clientSite(t testing.TB, where string, client redis.UniversalClient, prefix
 	return site{t, where, redisstore.New(client, redisstore.Options{Prefix: prefix})}
 }
 
-func postgresSite(t testing.TB) site {
-	server := pgtest.Start(t)
+func postgresSite(t testing.TB) site { return databaseSite(t, pgtest.Start(t)) }
+
+func databaseSite(t testing.TB, server *pgtest.Server) site {
 	db, err := sql.Open("pgx", server.URL)
 	must(t, err)
 	t.Cleanup(func() { db.Close() })
@@ -245,33 +250,33 @@ func TestUsage(t *testing.T) {
 	s.expect(0, "force-closed")
 	s.expect(0, "--interval", "check", "--help")
 	for want, args := range map[string][]string{
-		`did you mean "list"`:                 {"lst"},
-		"<duration>":                          {"trip", "db"},
-		"missing unit":                        {"trip", "db", "30"},
-		"must be positive":                    {"trip", "db", "0s", "--create"},
-		"this one has 0":                      {"reset", " ", "--create"},
-		"this one has 4097":                   {"reset", strings.Repeat("n", 4097), "--create"},
-		"Go string literal":                   {"show", `"db`},
-		"unknown unit: write a duration like": {"trip", "db", "5 fortnights", "--create"},
-		"as one argument":                     {"trip", "db", "1h", "30m", "--create"},
-		"up to 256 bytes":                     {"reset", "db", "--create", "--note", strings.Repeat("n", 257)},
-		"a table is for PostgreSQL":           {"list", "--table=t"},
-		"takes one breaker":                   {"check", "db/*", "--create", "--tcp=DECOY"},
-		"not a pattern":                       {"run", "db/*", "--", binary},
-		"needs a program":                     {"run", "db", "--"},
-		"--failures is 0":                     {"run", "db", "--failures=0", "--", binary},
-		"--open-for is 0s":                    {"run", "db", "--open-for=0", "--", binary},
-		"no store":                            {"list", "--store="},
-		"--store-timeout is 0s":               {"list", "--store-timeout=0s"},
-		"a prefix is for Redis":               {"list", "--prefix=p"},
-		"exactly one of":                      {"check", "db", "--create"},
-		"one of --tcp, --url":                 {"check", "db", "--create", "--tcp=DECOY", "--url=http://DECOY"},
-		"HOST:PORT":                           {"check", "db", "--create", "--tcp=127.0.0.1"},
-		"from 1 to 65535":                     {"check", "db", "--create", "--url=http://127.0.0.1:99999"},
-		"http:// or https://":                 {"check", "db", "--create", "--url=ftp://DECOY"},
-		"not a program":                       {"check", "db", "--create", "--", "no-such-program"},
-		"more than Interval + Tim":            {"check", "db", "--create", "--tcp=DECOY", "--interval=5s", "--hold=1s"},
-		"is negative":                         {"check", "db", "--create", "--tcp=DECOY", "--timeout=-1s"},
+		`did you mean "list"`:              {"lst"},
+		"<duration>":                       {"trip", "db"},
+		"needs a unit":                     {"trip", "db", "30"},
+		"must be positive":                 {"trip", "db", "0s", "--create"},
+		"this one has 0":                   {"reset", " ", "--create"},
+		"this one has 4097":                {"reset", strings.Repeat("n", 4097), "--create"},
+		"Go string literal":                {"show", `"db`},
+		"unknown unit): write one such as": {"trip", "db", "5 fortnights", "--create"},
+		"as one argument":                  {"trip", "db", "1h", "30m", "--create"},
+		"up to 256 bytes":                  {"reset", "db", "--create", "--note", strings.Repeat("n", 257)},
+		"a table is for PostgreSQL":        {"list", "--table=t"},
+		"takes one breaker":                {"check", "db/*", "--create", "--tcp=DECOY"},
+		"not a pattern":                    {"run", "db/*", "--", binary},
+		"needs a program":                  {"run", "db", "--"},
+		"--failures is 0":                  {"run", "db", "--failures=0", "--", binary},
+		"--open-for is 0s":                 {"run", "db", "--open-for=0", "--", binary},
+		"no store":                         {"list", "--store="},
+		"--store-timeout is 0s":            {"list", "--store-timeout=0s"},
+		"a prefix is for Redis":            {"list", "--prefix=p"},
+		"exactly one of":                   {"check", "db", "--create"},
+		"one of --tcp, --url":              {"check", "db", "--create", "--tcp=DECOY", "--url=http://DECOY"},
+		"HOST:PORT":                        {"check", "db", "--create", "--tcp=127.0.0.1"},
+		"from 1 to 65535":                  {"check", "db", "--create", "--url=http://127.0.0.1:99999"},
+		"http:// or https://":              {"check", "db", "--create", "--url=ftp://DECOY"},
+		"not a program":                    {"check", "db", "--create", "--", "no-such-program"},
+		"more than Interval + Tim":         {"check", "db", "--create", "--tcp=DECOY", "--interval=5s", "--hold=1s"},
+		"neither negative":                 {"check", "db", "--create", "--tcp=DECOY", "--timeout=-1s"},
 	} {
 		s.expect(2, want, args...)
 	}

@@ -21,9 +21,11 @@ type name struct {
 // parseName is the inverse of printable.
 func parseName(typed string) (name, error) {
 	n := name{text: strings.TrimSpace(typed)}
-	if n.quoted = strings.HasPrefix(n.text, `"`); n.quoted {
+	n.quoted = strings.HasPrefix(n.text, `"`)
+	if n.quoted {
 		var err error
-		if n.text, err = strconv.Unquote(n.text); err != nil {
+		n.text, err = strconv.Unquote(n.text)
+		if err != nil {
 			return n, errors.New(`a name that starts with " must be a Go string literal, as list prints it`)
 		}
 	}
@@ -71,8 +73,10 @@ func (n name) matches(stored string) bool {
 func (n name) resembles(stored string) bool {
 	fold := func(s string) string { return strings.Trim(strings.ToLower(strings.TrimSpace(s)), "/") }
 	typed, other := fold(n.text), fold(stored)
+	if typed == other || strings.HasPrefix(other, typed+"/") || strings.HasSuffix(other, "/"+typed) {
+		return true
+	}
 	group, _, isMember := strings.Cut(n.text, "/")
 	otherGroup, _, otherIsMember := strings.Cut(stored, "/")
-	return typed == other || strings.HasPrefix(other, typed+"/") || strings.HasSuffix(other, "/"+typed) ||
-		isMember && otherIsMember && group != otherGroup && strings.EqualFold(group, otherGroup)
+	return isMember && otherIsMember && group != otherGroup && strings.EqualFold(group, otherGroup)
 }

@@ -54,7 +54,8 @@ func reportOf(s fleet.Status) report {
 	if errors.Is(s.Err, fleet.ErrUnknown) {
 		r.State = "gone"
 	} else if s.Err != nil {
-		r.State, r.Error = "unreadable", message(s.Err)
+		r.State = "unreadable"
+		r.Error = message(s.Err)
 	}
 	return r
 }

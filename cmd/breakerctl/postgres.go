@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -16,36 +16,40 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet/sqlstore"
 )
 
-func openPostgres(ctx context.Context, raw, table string, create bool) (fleet.Store, error) {
+func findPostgres(raw, table string, create bool) (opener, error) {
 	config, err := postgresConfig(raw)
 	if err != nil {
-		return nil, usagef("the store: %w", err)
+		return nil, fmt.Errorf("the store: %w", err)
 	}
-	db, table := stdlib.OpenDB(*config), cmp.Or(table, sqlstore.DefaultTable)
-	// The store would make a table that is missing. It would then be the operator's, and out of the service's reach.
-	if !create {
+	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		config.DefaultQueryExecMode = pgx.QueryExecModeExec // a pooler in transaction mode loses prepared statements
+	}
+	db := stdlib.OpenDB(*config)
+	table = cmp.Or(strings.TrimSpace(table), sqlstore.DefaultTable)
+	records := sqlstore.New(db, sqlstore.Options{Table: table})
+	if _, err := records.List(doneContext()); !errors.Is(err, context.Canceled) {
+		return nil, fmt.Errorf("--table is %q: write table or schema.table, each of up to 63 letters, digits and underscores", conceal(table))
+	}
+	return func(ctx context.Context) (fleet.Store, error) {
+		if create {
+			return records, nil
+		}
+		// The store would make a table that is missing. It would then be the operator's, and out of the service's reach.
 		var exists bool
 		if err := db.QueryRowContext(ctx, "SELECT to_regclass($1) IS NOT NULL", table).Scan(&exists); err != nil {
 			return nil, fmt.Errorf("looking for the table in PostgreSQL: %w", err)
 		}
 		if !exists {
-			return nil, fmt.Errorf("the table %s does not exist (check the database and --table, or make it with --create)", conceal(table))
+			return nil, fmt.Errorf("the table %s does not exist (check the database and --table, or make it with --create)", table)
 		}
-	}
-	return sqlstore.New(db, sqlstore.Options{Table: table}), nil
+		return records, nil
+	}, nil
 }
 
-// strayPassword matches a password that is not an option of its own. It would become part of the name of the user or
-// the database, which errors quote.
-var strayPassword = regexp.MustCompile(`(?i)(^[^?]*|[?&][^&=]*=[^&]*)password=`)
-
 func postgresConfig(raw string) (*pgx.ConnConfig, error) {
-	u, err := parseURL(raw)
+	u, err := parseStoreURL(raw)
 	if err != nil {
 		return nil, err
-	}
-	if strayPassword.MatchString(raw) {
-		return nil, errors.New("the password is out of place: write postgres://user:password@host/database")
 	}
 	// pgx would take it for this host, but it is usually a variable that was not set.
 	if cmp.Or(u.Hostname(), u.Query().Get("host"), u.Query().Get("service"), os.Getenv("PGHOST"), os.Getenv("PGSERVICE")) == "" {

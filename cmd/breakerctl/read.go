@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,25 +12,29 @@ import (
 type listCommand struct{}
 
 func (listCommand) Run(ctx context.Context, g *globals) error {
-	s, err := g.open(ctx, false)
+	s, err := g.open(false)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	statuses, unlisted := fleet.NewAdmin(s.records).List(ctx)
+	statuses, unlisted := s.admin.List(ctx)
 	if unlisted != nil && len(statuses) == 0 {
 		return unlisted
 	}
 	var unreadable []error
 	reports := make(table, len(statuses))
 	for i, status := range statuses {
-		if reports[i] = reportOf(status); status.Err != nil {
+		reports[i] = reportOf(status)
+		if status.Err != nil {
 			unreadable = append(unreadable, status.Err)
 		}
 	}
-	if err := g.print(reports); err != nil || len(unreadable) == 0 {
-		return cmp.Or(err, unlisted)
+	if err := g.print(reports); err != nil {
+		return err
+	}
+	if len(unreadable) == 0 {
+		return unlisted
 	}
 	return errors.Join(fmt.Errorf("%d of %d records cannot be read; the first: %w", len(unreadable), len(statuses), unreadable[0]), unlisted)
 }
@@ -41,7 +44,7 @@ type showCommand struct {
 }
 
 func (c showCommand) Run(ctx context.Context, g *globals) error {
-	s, err := g.open(ctx, false)
+	s, err := g.open(false)
 	if err != nil {
 		return err
 	}
@@ -57,7 +60,7 @@ type watchCommand struct {
 }
 
 func (c watchCommand) Run(ctx context.Context, g *globals) error {
-	s, err := g.open(ctx, false)
+	s, err := g.open(false)
 	if err != nil {
 		return err
 	}
@@ -73,13 +76,14 @@ func (c watchCommand) Run(ctx context.Context, g *globals) error {
 	}
 	watching, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	fail(fleet.NewAdmin(s.records).Watch(watching, func(status fleet.Status) {
+	err = s.admin.Watch(watching, func(status fleet.Status) {
 		if status.Name == "" { // some breakers cannot be listed
 			complain(status.Err)
 		} else if err := g.print(change{Time: time.Now().UTC(), report: reportOf(status)}); err != nil {
 			fail(err)
 		}
-	}, names...))
+	}, names...)
+	fail(err) // an earlier cause stays
 	if ctx.Err() != nil {
 		return nil // a signal is how a watch is meant to end
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 	"time"
@@ -19,16 +20,18 @@ import (
 // redisDialTimeout is go-redis's default, which it does not apply to a dialer of ours.
 const redisDialTimeout = 5 * time.Second
 
-func openRedis(raw, prefix string) (fleet.Store, error) {
+func findRedis(raw, prefix string) (opener, error) {
 	client, err := newRedisClient(raw)
 	if err != nil {
-		return nil, usagef("the store: %w", err)
+		return nil, fmt.Errorf("the store: %w", err)
 	}
-	return redisstore.New(client, redisstore.Options{Prefix: prefix}), nil
+	return func(context.Context) (fleet.Store, error) {
+		return redisstore.New(client, redisstore.Options{Prefix: prefix}), nil
+	}, nil
 }
 
 func newRedisClient(raw string) (redis.UniversalClient, error) {
-	u, err := parseURL(raw)
+	u, err := parseStoreURL(raw)
 	if err != nil {
 		return nil, err
 	}

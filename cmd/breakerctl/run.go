@@ -11,7 +11,7 @@ import (
 )
 
 // jobMemory is how long a job's failures count. The library's default would forget a daily job's between its runs.
-const jobMemory = 35 * day
+const jobMemory = 35 * 24 * time.Hour
 
 type runCommand struct {
 	Name     name          `arg:"" help:"The breaker's name. It is created if the store does not have it."`
@@ -53,20 +53,18 @@ func (c runCommand) Run(ctx context.Context, g *globals) error {
 		return usageError{err}
 	}
 
-	// A store that fails must not stop the job: the breaker then stays unshared, and so closed.
-	complainOfStore := complainOnce()
-	warn := func(err error) {
-		if err != nil && ctx.Err() == nil {
-			complainOfStore(fmt.Errorf("warning: the store failed, so this run may be neither guarded nor counted: %w", err))
-		}
-	}
-	s, err := g.open(ctx, c.Create)
-	if errors.As(err, new(usageError)) {
+	s, err := g.open(c.Create)
+	if err != nil {
 		return err
 	}
-	if err != nil {
-		warn(err)
-		return c.guard(ctx, cb, job, fleet.Status{})
+
+	// A store that fails must not stop the job: the breaker then stays closed.
+	var warned bool
+	warn := func(err error) {
+		if err != nil && ctx.Err() == nil && !warned {
+			warned = true
+			complain(fmt.Errorf("warning: the store failed, so this run may be neither guarded nor counted: %w", err))
+		}
 	}
 
 	// This read may take as long as the user allows, and leaves a connection for the fleet, which is less patient.
@@ -78,11 +76,20 @@ func (c runCommand) Run(ctx context.Context, g *globals) error {
 	}
 	f := fleet.New(s.records, fleet.Options{StreakExpiry: jobMemory, Retention: jobMemory, OnError: func(error) {}})
 	defer func() { warn(f.Close()) }()
-	if err = s.share(ctx, f, cb); err != nil && stored.State == circuitbreaker.StateOpen {
+	err = s.share(ctx, f, cb)
+	if err != nil && stored.State == circuitbreaker.StateOpen {
 		return c.skip(stored)
 	}
 	warn(err)
-	return c.guard(ctx, cb, job, stored)
+
+	permit, err := cb.Allow(ctx)
+	if errors.Is(err, circuitbreaker.ErrRejected) {
+		return c.skip(stored)
+	}
+	if err != nil {
+		return err
+	}
+	return job.run(permit)
 }
 
 // share returns once cb has taken up what is stored.
@@ -92,19 +99,9 @@ func (s *store) share(ctx context.Context, f *fleet.Fleet, cb *circuitbreaker.Ci
 	return errors.Join(f.Share(ctx, cb), f.Sync(ctx))
 }
 
-func (c runCommand) guard(ctx context.Context, cb *circuitbreaker.CircuitBreaker, j job, stored fleet.Status) error {
-	permit, err := cb.Allow(ctx)
-	if errors.Is(err, circuitbreaker.ErrRejected) {
-		return c.skip(stored)
-	}
-	if err != nil {
-		return err
-	}
-	return j.run(permit)
-}
-
 func (c runCommand) skip(stored fleet.Status) error {
-	if r := reportOf(stored); !c.Quiet {
+	if !c.Quiet {
+		r := reportOf(stored)
 		complain(fmt.Errorf("skipped, as %s%s", r.summary(), r.comment()))
 	}
 	return silentExit(exitSkipped)

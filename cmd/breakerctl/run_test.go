@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/pgtest"
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
@@ -144,6 +145,18 @@ func TestRunUnderNohup(t *testing.T) {
 	}
 }
 
+// A shell starts a script's background job with SIGINT and SIGQUIT ignored, so that Ctrl-C leaves it alone.
+func TestRunInAScriptsBackground(t *testing.T) {
+	t.Parallel()
+	s := folderSite(t)
+	job := jobArgs("kill -INT $PPID $$; kill -QUIT $PPID $$; echo alive; exit 3")
+	cmd := exec.Command("sh", append([]string{"-c", `"$@" & wait $!`, "sh", binary}, job...)...)
+	cmd.Env = s.command().Env
+	if out, err := cmd.Output(); string(out) != "alive\n" || cmd.ProcessState.ExitCode() != 3 || s.status().Failures != 1 {
+		t.Errorf("it printed %q and ended with %v, and the breaker is %+v", out, err, s.status())
+	}
+}
+
 func TestRunObeysAForce(t *testing.T) {
 	t.Parallel()
 	s := folderSite(t)
@@ -178,14 +191,18 @@ func TestRunWithoutItsStore(t *testing.T) {
 	dead, frozen := redistest.Start(t), redistest.Start(t)
 	dead.Kill()
 	frozen.Freeze()
+	missing := filepath.Join(t.TempDir(), "missing")
 	for _, where := range []string{
 		"redis://" + dead.Addr + "?max_retries=-1&dialer_retries=1", "redis://" + frozen.Addr, "postgres://" + dead.Addr,
-		filepath.Join(t.TempDir(), "missing"),
+		missing,
 	} {
 		out, errOut := site{t: t, where: where}.job(7, "echo ran; exit 7", "--store-timeout=200ms")
 		if out != "ran\n" || !strings.Contains(errOut, "warning: the store failed") || strings.Count(errOut, "\n") != 1 {
 			t.Errorf("on %s it printed %q and %q", where, out, errOut)
 		}
+	}
+	if _, err := os.Stat(missing); err == nil {
+		t.Error("the folder was created")
 	}
 	site{t: t, where: "redis+ring://DECOY"}.expect(2, "the scheme", jobArgs("true")...)
 }
@@ -198,6 +215,24 @@ func TestRunOfALongJob(t *testing.T) {
 		s := serverSite(t, server)
 		finish := s.startJob("--failures=1")
 		server.Restart()
+		finish("1")
+		s.job(75, "true")
+	})
+	t.Run("counts once PostgreSQL is back", func(t *testing.T) {
+		t.Parallel()
+		server := pgtest.Start(t)
+		s := databaseSite(t, server)
+		server.Kill()
+		finish := s.startJob("--failures=1")
+		server.Restart()
+		finish("1")
+		s.job(75, "true")
+	})
+	t.Run("counts once its folder is there", func(t *testing.T) {
+		t.Parallel()
+		s := site{t: t, where: filepath.Join(t.TempDir(), "unmounted")}
+		finish := s.startJob("--failures=1")
+		must(t, os.Mkdir(s.where, 0o700))
 		finish("1")
 		s.job(75, "true")
 	})
@@ -237,6 +272,7 @@ func TestRunRemembersAWeeklyJob(t *testing.T) {
 	server := redistest.Start(t)
 	s := serverSite(t, server)
 	const key = "circuitbreaker:{fleet}:record:backup"
+	const day = 24 * time.Hour
 	s.job(1, "exit 1", "--failures=2")
 	if ttl, err := time.ParseDuration(server.Do("TTL", key) + "s"); ttl < 31*day || err != nil {
 		t.Errorf("the record is kept for %v, %v", ttl, err)

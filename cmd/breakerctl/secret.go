@@ -11,8 +11,11 @@ import (
 
 var (
 	// A password may be anywhere in a URL that is mistyped, so only a flag's name and the scheme are safe to show.
-	secretive = regexp.MustCompile(`[@?]|://|(?i:password=)`)
-	harmless  = regexp.MustCompile(`^(--[\w-]+=|--?)?([\w+.-]+://)?`)
+	urlLike  = regexp.MustCompile(`[@?]|://`)
+	harmless = regexp.MustCompile(`^(--[\w-]+=|--?)?([\w+.-]+://)?`)
+
+	// In a connection string such as Server=db;Pwd=secret, any value may be one. It matches up to the first.
+	firstKey = regexp.MustCompile(`^(--[\w-]+=|[^-])[^=]*=`)
 
 	// A Redis that does not know a command quotes its arguments, even those of AUTH.
 	echoedArguments = regexp.MustCompile(`(?s), with args beginning with.*`)
@@ -23,14 +26,21 @@ var (
 	// An @ past the host usually means that a password holds one of the characters that end the host. A part of it
 	// would then be taken for the address, and be both dialled and shown.
 	strayAt = regexp.MustCompile(`(?s)://.*[/?#].*@`)
+
+	// An option that is not where options go, or is run together with another, would become part of the host, the
+	// user or the database, which errors quote.
+	strayOption = regexp.MustCompile(`(?i)^[^?]*=|[?&][^&=]*=[^&]*(password|pwd)=`)
 )
 
 // conceal returns what may be shown of something that the user typed.
 func conceal(arg string) string {
-	if !secretive.MatchString(arg) {
-		return arg
+	if urlLike.MatchString(arg) {
+		return harmless.FindString(arg) + "xxxxx"
 	}
-	return harmless.FindString(arg) + "xxxxx"
+	if key := firstKey.FindString(arg); key != "" {
+		return key + "xxxxx"
+	}
+	return arg
 }
 
 // joinLines is for joined errors, and for pgx's indented list of the addresses that it tried.
@@ -51,6 +61,15 @@ func parseURL(raw string) (*url.URL, error) {
 	return u, nil
 }
 
+// parseStoreURL is parseURL for a URL whose path holds no options either.
+func parseStoreURL(raw string) (*url.URL, error) {
+	u, err := parseURL(raw)
+	if err == nil && strayOption.MatchString(u.Redacted()) {
+		return nil, errors.New("an option is out of place: write the URL like scheme://user:password@host/database?option=1&other=2")
+	}
+	return u, err
+}
+
 // parseDiscreetly calls a client's parser of URLs. That quotes the option that is wrong, so the only error to show is
 // one that it also finds with the password gone.
 func parseDiscreetly[T any](u *url.URL, parse func(url string) (T, error)) (T, error) {
@@ -66,12 +85,9 @@ func parseDiscreetly[T any](u *url.URL, parse func(url string) (T, error)) (T, e
 
 // programName returns what may be shown of a program that the user named, in case it is a whole command line.
 func programName(arg string) string {
-	program := conceal(arg)
-	if first, _, cut := strings.Cut(program, " "); cut {
-		program = first + " ..."
-	}
-	if variable, _, cut := strings.Cut(program, "="); cut {
-		program = variable + "=..."
+	program, _, hasArguments := strings.Cut(conceal(arg), " ")
+	if hasArguments {
+		return program + " ..."
 	}
 	return program
 }

@@ -31,7 +31,14 @@ func TestNoPasswordFromABadStore(t *testing.T) {
 		"redis://DECOY?hunter2@DECOY":                                 "percent-encode",
 		"redis://DECOY#hunter2@DECOY":                                 "percent-encode",
 		"redis://:hunter2@DECOY/one":                                  "invalid database number",
-		"redis://DECOY/0&password=hunter2":                            "invalid database number",
+		"redis://DECOY/0&password=hunter2":                            "out of place",
+		"redis://DECOY/0,pwd=hunter2":                                 "out of place",
+		"redis://DECOY,password=hunter2":                              "not a valid URL",
+		"redis://password=hunter2,DECOY":                              "out of place",
+		"redis://DECOY?db=0,Password=hunter2":                         "out of place",
+		"postgres://DECOY/db;Pwd=hunter2":                             "out of place",
+		"postgres://DECOY/db?user=u;pwd=hunter2":                      "out of place",
+		"jdbc:postgresql://DECOY/db?password=hunter2":                 "the scheme is none of",
 		"redis://DECOY?password=x&hunter2":                            "unexpected option: password",
 		"reddis://:hunter2@DECOY":                                     "the scheme is none of",
 		"redis+ring://:hunter2@DECOY":                                 "the scheme is none of",
@@ -64,6 +71,7 @@ func TestNoPasswordFromUsage(t *testing.T) {
 	for want, args := range map[string][]string{
 		"unexpected argument redis://xxxxx": {url, "list"},
 		"unexpected argument xxxxx":         {"list", "--store", "redis://:a", "hunter2@DECOY"},
+		"unexpected argument Pwd=xxxxx":     {"list", "--store", "Server=db;", "Pwd=hunter2"},
 		"unknown flag --stor":               {"list", "--stor=" + url},
 		"unknown flag":                      {"list", "--store:" + url},
 		"unknown flag --password":           {"list", "--password", secret},
@@ -74,7 +82,7 @@ func TestNoPasswordFromUsage(t *testing.T) {
 		"--url: not a valid":                {"check", "db", "--url", "http://u:hunter2%@DECOY"},
 		"http://xxxxx is not a program":     {"check", "db", "http://u:hunter2@DECOY"},
 		"mysqladmin ... is not a program":   {"check", "db", "--", "mysqladmin -phunter2 ping"},
-		"PASS=... is not a program":         {"check", "db", "--", "PASS=hunter2", "true"},
+		"PASS=xxxxx is not a program":       {"check", "db", "--", "PASS=hunter2", "true"},
 	} {
 		s.expectDiscreet(2, want, args...)
 	}
@@ -103,6 +111,7 @@ func TestNoPasswordFromPostgreSQL(t *testing.T) {
 	s := site{t: t, where: "postgres://nobody:" + secret + "@" + server.Addr + "/postgres"}
 	s.expectDiscreet(4, `"nobody"`, "list")
 	s.expectDiscreet(4, `"nobody"`, "reset", "db", "--create", "--store", "postgres://"+server.Addr+"/postgres?user=nobody&password="+secret)
+	s.expectDiscreet(4, `"nobody"`, "list", "--store", "postgres://nobody:"+secret+"==@"+server.Addr+"/postgres?options=-c%20work_mem%3D1MB")
 	server.Kill()
 	s.expectDiscreet(4, "refused", "list")
 }

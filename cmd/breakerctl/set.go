@@ -19,12 +19,12 @@ type setFlags struct {
 }
 
 // open returns a store whose commands carry the note.
-func (f setFlags) open(ctx context.Context, g *globals) (*store, error) {
+func (f setFlags) open(g *globals) (*store, error) {
 	note := strings.TrimSpace(f.Note)
 	if len(note) > fleet.MaxNoteSize || !utf8.ValidString(note) {
 		return nil, usagef("a note is up to %d bytes of UTF-8, and this one has %d bytes", fleet.MaxNoteSize, len(note))
 	}
-	s, err := g.open(ctx, f.Create)
+	s, err := g.open(f.Create)
 	if err == nil {
 		s.admin = s.admin.WithNote(note)
 	}
@@ -33,7 +33,7 @@ func (f setFlags) open(ctx context.Context, g *globals) (*store, error) {
 
 // set applies op to the named breakers and prints them. It changes none unless it finds all.
 func (f setFlags) set(ctx context.Context, g *globals, given []name, op operation) error {
-	s, err := f.open(ctx, g)
+	s, err := f.open(g)
 	if err != nil {
 		return err
 	}
@@ -61,14 +61,16 @@ func (s *store) doEach(ctx context.Context, op operation, names []string) (table
 	var fault error
 	for _, name := range names {
 		status, err := s.do(ctx, op, name)
-		if errors.Is(err, fleet.ErrForced) || errors.Is(err, fleet.ErrNewerFormat) || errors.Is(err, fleet.ErrUnknown) {
-			fault = cmp.Or(fault, err)
-		} else if err != nil {
+		if err == nil {
+			done = append(done, reportOf(status))
+			continue
+		}
+		ofOneBreaker := errors.Is(err, fleet.ErrForced) || errors.Is(err, fleet.ErrNewerFormat) || errors.Is(err, fleet.ErrUnknown)
+		if !ofOneBreaker {
 			fault = err
 			break
-		} else {
-			done = append(done, reportOf(status))
 		}
+		fault = cmp.Or(fault, err)
 	}
 	if fault != nil {
 		fault = fmt.Errorf("%d of %d breakers were not set: %w", len(names)-len(done), len(names), fault)
@@ -114,7 +116,8 @@ func (c tripCommand) Run(ctx context.Context, g *globals) error {
 		if _, err := parseDuration(arg); err == nil && i > 0 {
 			return usagef("%s is taken for a name: write the duration as one argument, such as 1h30m", arg)
 		}
-		if names[i], err = parseName(arg); err != nil {
+		names[i], err = parseName(arg)
+		if err != nil {
 			return usageError{err}
 		}
 	}

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -22,37 +24,37 @@ type store struct {
 	timeout time.Duration
 }
 
-// open makes a folder or a table that is missing only if create is set.
-func (f storeFlags) open(ctx context.Context, create bool) (*store, error) {
+// open returns the store, or a usageError. It does not connect. A folder or a table that is missing is made, at the
+// first use, only if create is set.
+func (f storeFlags) open(create bool) (*store, error) {
+	open, err := f.find(create)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	records := &lazyStore{open: open}
+	return &store{admin: fleet.NewAdmin(records), records: records, timeout: f.StoreTimeout}, nil
+}
+
+func (f storeFlags) find(create bool) (opener, error) {
 	where := strings.TrimSpace(f.Store)
 	scheme, _, isURL := strings.Cut(strings.ToLower(where), "://")
 	isPostgres := isURL && (scheme == "postgres" || scheme == "postgresql")
 	isRedis := isURL && !isPostgres
-
-	ctx, cancel := context.WithTimeout(ctx, f.StoreTimeout)
-	defer cancel()
-	var records fleet.Store
-	var err error
 	switch {
 	case where == "":
-		return nil, usagef("no store: give --store or set BREAKERCTL_STORE, to %s", storeForms)
+		return nil, fmt.Errorf("no store: give --store or set BREAKERCTL_STORE, to %s", storeForms)
 	case f.StoreTimeout <= 0:
-		return nil, usagef("--store-timeout is %v: it must be positive", f.StoreTimeout)
+		return nil, fmt.Errorf("--store-timeout is %v: it must be positive", f.StoreTimeout)
 	case f.Prefix != "" && !isRedis:
-		return nil, usagef("a prefix is for Redis, and the store is not Redis")
+		return nil, errors.New("a prefix is for Redis, and the store is not Redis")
 	case f.Table != "" && !isPostgres:
-		return nil, usagef("a table is for PostgreSQL, and the store is not PostgreSQL")
+		return nil, errors.New("a table is for PostgreSQL, and the store is not PostgreSQL")
 	case isRedis:
-		records, err = openRedis(where, f.Prefix)
+		return findRedis(where, f.Prefix)
 	case isPostgres:
-		records, err = openPostgres(ctx, where, f.Table, create)
-	default:
-		records, err = openFolder(where, create)
+		return findPostgres(where, f.Table, create)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return &store{admin: fleet.NewAdmin(records), records: records, timeout: f.StoreTimeout}, nil
+	return findFolder(where, create)
 }
 
 const storeForms = "a folder, redis://host:port or postgres://user@host/database"
@@ -64,4 +66,11 @@ func (s *store) do(ctx context.Context, op operation, name string) (fleet.Status
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	return op(s.admin, ctx, name)
+}
+
+// doneContext returns a context that has ended. A function that is given it only checks its other arguments.
+func doneContext() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
 }

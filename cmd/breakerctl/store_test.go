@@ -100,6 +100,38 @@ func TestTable(t *testing.T) {
 	s.expect(2, "a prefix is for Redis", "list", "--prefix=p")
 }
 
+func TestBadTable(t *testing.T) {
+	t.Parallel()
+	requireUnix(t)
+	s := site{t: t, where: "postgres://DECOY/db"}
+	for _, table := range []string{"breakers-prod", "a.b.c", `"breakers"`, strings.Repeat("t", 64), "password=" + secret} {
+		for _, args := range [][]string{{"list"}, {"reset", "db", "--create"}, {"run", "db", "--", "true"}} {
+			s.expectDiscreet(2, "--table", append([]string{"--table", table, "--store-timeout=1s"}, args...)...)
+		}
+	}
+}
+
+func TestAConnectionStringIsNoFolder(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, where := range []string{
+		"DECOY,password=hunter2", "Server=127.0.0.1;Password=hunter2", "Data Source=db; Pwd = hunter2", "DECOY,DECOY",
+		"password = hunter2", "user/hunter2@db", "user:hunter2@tcp(DECOY)/app", "./redis.sock,password=a/hunter2",
+		`{"password": "hunter2"}`, `"breakers"`, "DECOY/0 hunter2", "%BREAKERS%",
+	} {
+		s := site{t: t, where: where}
+		s.expectDiscreet(2, "the store is no folder", "list")
+		s.expectDiscreet(2, "the store is no folder", "reset", "db", "--create")
+	}
+	if left, err := os.ReadDir("."); err != nil || len(left) > 0 {
+		t.Errorf("the working folder holds %v, %v", left, err)
+	}
+
+	must(t, os.Mkdir("ann@corp", 0o700))
+	for _, where := range []string{"ann@corp", "ann@corp/new", "état 2/my_app-v1.0/"} {
+		site{t: t, where: where}.run(0, "reset", "db", "--create")
+	}
+}
+
 func TestReadingLeavesAFolderAsItWas(t *testing.T) {
 	t.Parallel()
 	s := site{t: t, where: t.TempDir()}
