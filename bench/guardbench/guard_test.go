@@ -99,6 +99,19 @@ func BenchmarkFuture(b *testing.B) {
 			return guard.Go(ctx, cb, func(ctx context.Context) (int, error) { return echo(ctx, key) }).Wait(context.Background())
 		})
 	})
+	// With no breaker and no future: what the goroutine, and a wait that can be given up, cost by themselves.
+	b.Run("goroutine", func(b *testing.B) {
+		cycle(b, 1, func(ctx context.Context, key int) (int, error) {
+			done := make(chan struct{})
+			go func() { close(done) }()
+			select {
+			case <-done:
+				return key, nil
+			case <-ctx.Done():
+				return 0, ctx.Err()
+			}
+		})
+	})
 	b.Run("failsafe", func(b *testing.B) {
 		executor := failsafe.With(fsbreaker.NewWithDefaults[int]())
 		cycle(b, 1, func(ctx context.Context, key int) (int, error) {
