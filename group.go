@@ -62,7 +62,7 @@ func (g *Group) Configure(s Settings) error {
 	}
 	g.members.Locked(func() {
 		g.settings.Store(&s)
-		for cb := range g.All() {
+		for cb := range g.members.ByAge {
 			cb.configure(&s)
 		}
 	})

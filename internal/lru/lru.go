@@ -39,8 +39,8 @@ type Map[V any] struct {
 	mu sync.Mutex
 	// An entry ranked Never stays in that queue. Any other starts in the Ordinary one, and is moved to Last when
 	// eviction reaches it. It returns only for a read or a Rerank, so eviction takes constant time on average.
-	queues [Never + 1]list.List
-	again  []*entry[V] // scratch space for reorder
+	queues  [Never + 1]list.List
+	scratch []*entry[V] // for reorder
 }
 
 type entry[V any] struct {
@@ -62,12 +62,20 @@ func (m *Map[V]) Get(key string) (value V, ok bool) {
 		return value, false
 	}
 	e := found.(*entry[V])
-	if e.reads.Load() < 2 && e.reads.Add(1) == 1 {
-		for e.below = m.read.Load(); !m.read.CompareAndSwap(e.below, e); {
-			e.below = m.read.Load()
+	if e.reads.Load() < 2 {
+		reads := e.reads.Add(1)
+		if reads == 1 {
+			m.pushRead(e)
 		}
 	}
 	return e.value, true
+}
+
+func (m *Map[V]) pushRead(e *entry[V]) {
+	for pushed := false; !pushed; {
+		e.below = m.read.Load()
+		pushed = m.read.CompareAndSwap(e.below, e)
+	}
 }
 
 // Add returns key's value, which it first makes with create, under the map's lock, if there is none.
@@ -117,6 +125,18 @@ func (m *Map[V]) All(yield func(V) bool) {
 	}
 }
 
+// ByAge is All for a caller inside Locked. It is quicker for a large map, as values that were added together mostly lie
+// together in memory.
+func (m *Map[V]) ByAge(yield func(V) bool) {
+	for rank := range m.queues {
+		for place := m.queues[rank].Front(); place != nil; place = place.Next() {
+			if !yield(place.Value.(*entry[V]).value) {
+				return
+			}
+		}
+	}
+}
+
 // Locked runs fn while no value can be added or evicted.
 func (m *Map[V]) Locked(fn func()) {
 	m.mu.Lock()
@@ -126,26 +146,26 @@ func (m *Map[V]) Locked(fn func()) {
 
 // reorder moves the entries that were read to the young end of the Ordinary queue.
 func (m *Map[V]) reorder() {
-	var oldestFirst *entry[V]
-	for e := m.read.Swap(nil); e != nil; {
-		e.below, oldestFirst, e = oldestFirst, e, e.below
+	for e := m.read.Swap(nil); e != nil; e = e.below {
+		m.scratch = append(m.scratch, e)
 	}
-	for oldestFirst != nil {
-		e := oldestFirst
-		oldestFirst, e.below = e.below, nil // before reads is cleared, when a reader may take below over
+	slices.Reverse(m.scratch)
+	readAgain := m.scratch[:0]
+	for _, e := range m.scratch {
+		e.below = nil // before reads is cleared, when a reader may take below over
 		reads := e.reads.Swap(0)
 		if e.place == nil || e.queue == Never {
 			continue
 		}
 		m.move(e, Ordinary)
 		if reads > 1 {
-			m.again = append(m.again, e)
+			readAgain = append(readAgain, e)
 		}
 	}
-	for _, e := range m.again {
+	for _, e := range readAgain {
 		m.move(e, Ordinary)
 	}
-	m.again = slices.Delete(m.again, 0, len(m.again))
+	m.scratch = slices.Delete(m.scratch, 0, len(m.scratch))
 }
 
 // evictOrRerank evicts the oldest entry of the first queue that has one, unless it belongs in a later queue.
@@ -168,5 +188,6 @@ func (m *Map[V]) move(e *entry[V], to Rank) {
 		return
 	}
 	m.queues[e.queue].Remove(e.place)
-	e.queue, e.place = to, m.queues[to].PushBack(e)
+	e.queue = to
+	e.place = m.queues[to].PushBack(e)
 }
