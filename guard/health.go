@@ -65,13 +65,16 @@ func (h HealthCheck) Run(ctx context.Context, cb *circuitbreaker.CircuitBreaker)
 		return fmt.Errorf("guard: Hold is %v: it must be more than Interval + Timeout, %v, or calls get through between checks", c.Hold, gap)
 	}
 	var calls traffic
-	for failures := 0; ctx.Err() == nil; {
+	failures := 0 // in a row
+	for ctx.Err() == nil {
 		err := c.check(ctx)
 		if ctx.Err() != nil {
 			break
 		}
-		if failures++; err == nil {
+		if err == nil {
 			failures = 0
+		} else {
+			failures++
 		}
 		calls.observe(cb.Snapshot())
 		doubted := failures < c.MaxFailures && calls.succeeding && (failures == 1 || calls.fresh)
@@ -97,7 +100,8 @@ func (h HealthCheck) Once(ctx context.Context, cb *circuitbreaker.CircuitBreaker
 	if err != nil {
 		return err
 	}
-	if err = c.check(ctx); err != nil && ctx.Err() != nil {
+	err = c.check(ctx)
+	if err != nil && ctx.Err() != nil {
 		return ctx.Err() // the checker was stopped, which says nothing about the upstream
 	}
 	c.report(err, true)
@@ -157,7 +161,8 @@ func (c *checker) check(ctx context.Context) error {
 	if errors.Is(err, circuitbreaker.ErrRejected) {
 		err = fmt.Errorf("%d earlier checks have not returned", maxStuckChecks)
 	}
-	if err = cmp.Or(err, failure); err != nil {
+	err = cmp.Or(err, failure)
+	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnhealthy, err)
 	}
 	return nil
@@ -181,8 +186,10 @@ type traffic struct {
 }
 
 func (t *traffic) observe(s circuitbreaker.Snapshot) {
-	successes, failures := s.Totals.Successes-t.totals.Successes, s.Totals.Failures-t.totals.Failures
-	t.totals, t.fresh = s.Totals, successes+failures > 0
+	successes := s.Totals.Successes - t.totals.Successes
+	failures := s.Totals.Failures - t.totals.Failures
+	t.totals = s.Totals
+	t.fresh = successes+failures > 0
 	if t.fresh {
 		t.succeeding = successes > failures
 	}

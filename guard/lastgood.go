@@ -71,7 +71,7 @@ func (g *lastGood[K, V]) store(key K, value V, began stamp) {
 	} else if began < place.Value.(*kept[K, V]).began {
 		return
 	}
-	*place.Value.(*kept[K, V]) = kept[K, V]{key, value, began, now}
+	*place.Value.(*kept[K, V]) = kept[K, V]{key: key, value: value, began: began, at: now}
 	g.order.MoveToFront(place)
 }
 
@@ -132,7 +132,8 @@ func (r *revocations[K]) add(key K, now stamp, batchSize int) {
 	if r.newer == nil {
 		r.newer = map[K]stamp{}
 	}
-	if r.newer[key] = now; len(r.newer) >= batchSize {
+	r.newer[key] = now
+	if len(r.newer) >= batchSize {
 		*r = revocations[K]{older: r.newer, olderEnd: now, droppedEnd: r.olderEnd}
 	}
 }

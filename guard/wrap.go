@@ -146,7 +146,8 @@ func (w *wrapper[K, V]) fallBack(ctx context.Context, key K, f failure, r *Resul
 			break
 		}
 		var served Result[V]
-		if served, f = fallback.serve(ctx, key, f); f.err == nil {
+		served, f = fallback.serve(ctx, key, f)
+		if f.err == nil {
 			*r = served
 			break
 		}

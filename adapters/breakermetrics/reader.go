@@ -83,7 +83,7 @@ func (r *Reader) collect(last *collection) *collection {
 		}
 	}
 
-	next := &collection{make([]Reading, 0, len(members)), found, map[string]Counters{}}
+	next := &collection{readings: make([]Reading, 0, len(members)), breakers: found, inherited: map[string]Counters{}}
 	for i, m := range members {
 		if i == 0 || m.name != members[i-1].name {
 			inherited := last.inherited[m.name]

@@ -56,8 +56,10 @@ func (r *Reading) add(cb *circuitbreaker.CircuitBreaker) {
 	}
 	r.Limit += uint64(s.Limit)
 	if outage, ok := cb.Outage(); ok {
-		if r.InOutage++; r.InOutage == 1 || outage.Began.Before(r.OutageBegan) {
-			r.OutageBegan, r.OutageRule = outage.Began, outage.Rule
+		r.InOutage++
+		if r.InOutage == 1 || outage.Began.Before(r.OutageBegan) {
+			r.OutageBegan = outage.Began
+			r.OutageRule = outage.Rule
 		}
 	}
 }

@@ -28,7 +28,8 @@ func newInstruments(meter metric.Meter) (*instruments, error) {
 	in := &instruments{}
 	var errs []error
 	keep := func(instrument metric.Int64Observable, err error) metric.Int64Observable {
-		in.all, errs = append(in.all, instrument), append(errs, err)
+		in.all = append(in.all, instrument)
+		errs = append(errs, err)
 		return instrument
 	}
 	total := func(name, unit, help string) metric.Int64Observable {

@@ -35,7 +35,8 @@ func Register(provider metric.MeterProvider, breakers ...iter.Seq[*circuitbreake
 	}
 
 	// The SDK cannot make instruments during a collection, so every shard gets its own now. An empty one exports nothing.
-	table, all := newTable(reader), newRegistration()
+	table := newTable(reader)
+	all := newRegistration()
 	for shard := range shards {
 		one, err := registerShard(meterOf(provider, all.number*shards+shard), table, shard)
 		if err != nil {

@@ -64,15 +64,20 @@ func newTable(reader *breakermetrics.Reader) *table {
 // once, for the shard that comes first.
 func (t *table) rows(shard int) []row {
 	t.findFirst.Do(func() { t.first = shard })
-	if shard == t.first && t.refresh() > capacity {
-		// An error from the callback would stop the export of all the application's metrics.
-		t.warnFull.Do(func() {
-			otel.Handle(fmt.Errorf("breakerotel: more than %d breaker names: the SDK merges the rest unless its cardinality limit is raised", capacity))
-		})
+	if shard == t.first {
+		names := t.refresh()
+		if names > capacity {
+			t.warnFull.Do(warnFull)
+		}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.latest[shard]
+}
+
+// warnFull goes to the error handler, as an error from a callback would stop the export of all the application's metrics.
+func warnFull() {
+	otel.Handle(fmt.Errorf("breakerotel: more than %d breaker names: the SDK merges the rest unless its cardinality limit is raised", capacity))
 }
 
 // refresh reads the breakers, and returns how many names there are.
@@ -85,7 +90,8 @@ func (t *table) refresh() int {
 	placements := make([]*placement, len(readings))
 	for i := range readings {
 		if p := t.names[readings[i].Name]; p != nil {
-			p.round, placements[i] = t.round, p
+			p.round = t.round
+			placements[i] = p
 		}
 	}
 	t.removeDeparted()
@@ -104,7 +110,9 @@ func (t *table) refresh() int {
 
 func (t *table) removeDeparted() {
 	if time.Since(t.departedSince) > departureMemory || len(t.departed) > capacity {
-		t.departed, t.departedEarlier, t.departedSince = map[string]int{}, t.departed, time.Now()
+		t.departedEarlier = t.departed
+		t.departed = map[string]int{}
+		t.departedSince = time.Now()
 	}
 	for name, p := range t.names {
 		if p.round != t.round {

@@ -81,8 +81,7 @@ func run(ctx context.Context, args []string) error {
 	parser := kong.Must(&line,
 		kong.Name("breakerctl"), kong.Description(description), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Vars{"prefix": redisstore.DefaultPrefix, "table": sqlstore.DefaultTable},
-		kong.KindMapper(reflect.String, kong.MapperFunc(verbatim)),
-		kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(decodeDuration)),
+		mapper("string", verbatim), mapper("duration", parseDuration), mapper("name", parseName),
 		kong.BindFor(ctx), kong.Bind(&line.globals))
 	command, err := parser.Parse(args)
 	if err != nil {
@@ -100,22 +99,21 @@ func run(ctx context.Context, args []string) error {
 	return command.Run()
 }
 
-// verbatim replaces kong's decoder of strings, which goes through JSON and so alters bytes that are not UTF-8.
-func verbatim(ctx *kong.DecodeContext, target reflect.Value) error {
-	token, err := ctx.Scan.PopValue("string")
-	target.SetString(fmt.Sprint(token.Value))
-	return err
+// mapper has kong read an argument with parse.
+func mapper[T any](what string, parse func(typed string) (T, error)) kong.Option {
+	return kong.TypeMapper(reflect.TypeFor[T](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+		token, err := ctx.Scan.PopValue(what)
+		if err != nil {
+			return err
+		}
+		value, err := parse(fmt.Sprint(token.Value))
+		target.Set(reflect.ValueOf(value))
+		return err
+	}))
 }
 
-func decodeDuration(ctx *kong.DecodeContext, target reflect.Value) error {
-	token, err := ctx.Scan.PopValue("duration")
-	if err != nil {
-		return err
-	}
-	d, err := parseDuration(fmt.Sprint(token.Value))
-	target.SetInt(int64(d))
-	return err
-}
+// verbatim replaces kong's decoder of strings, which goes through JSON and so alters bytes that are not UTF-8.
+func verbatim(typed string) (string, error) { return typed, nil }
 
 // parseDuration reads a duration as a settings file has it.
 func parseDuration(typed string) (time.Duration, error) {

@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/alecthomas/kong"
-
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 	"github.com/circuitbreaker/circuitbreaker/fleet/plaintext"
 )
@@ -42,14 +40,6 @@ func printable(text string) string {
 		return strconv.Quote(text)
 	}
 	return plaintext.Name(text)
-}
-
-func (n *name) Decode(ctx *kong.DecodeContext) error {
-	token, err := ctx.Scan.PopValue("name")
-	if err == nil {
-		*n, err = parseName(fmt.Sprint(token.Value))
-	}
-	return err
 }
 
 // String is for errors about a name that is not in the store, which may be a URL typed in the wrong place.
