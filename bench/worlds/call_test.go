@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math"
 	"math/rand/v2"
 	"os"
 	"time"
@@ -35,6 +36,11 @@ type caller struct {
 	patientShare float64 // this share of the calls waits for longPatience
 	longPatience time.Duration
 
+	marks      context.Context // if set, holds the values of its context, such as a priority
+	retries    int             // how often it repeats a call that fails or times out; a refusal is final
+	retryPause time.Duration   // the mean pause before it does
+	retryMarks context.Context // if set, takes the place of marks in a retry
+
 	work func(*call) work // if set, replaces the upstream's
 }
 
@@ -46,10 +52,18 @@ type dice struct {
 	length  float64 // of its stream
 	temper  float64 // whether its caller is patient
 	process float64
+	attempt int // from 0
 }
 
 func roll(rng *rand.Rand) dice {
-	return dice{rng.NormFloat64(), rng.Float64(), rng.Float64(), rng.Float64(), rng.Float64(), rng.Float64()}
+	return dice{rng.NormFloat64(), rng.Float64(), rng.Float64(), rng.Float64(), rng.Float64(), rng.Float64(), 0}
+}
+
+// again returns the dice of the next attempt, which has the same caller and a fate of its own.
+func (d dice) again() dice {
+	next := roll(rand.New(rand.NewPCG(math.Float64bits(d.luck), math.Float64bits(d.size))))
+	next.temper, next.process, next.attempt = d.temper, d.process, d.attempt+1
+	return next
 }
 
 // A fate is what became of a call.
@@ -68,7 +82,7 @@ type call struct {
 	*caller
 	dice
 	play *play
-	then func(*call) // optional; runs when the call is over
+	then func(*call) // optional; runs when the last attempt is over
 
 	sent, answered time.Duration // answered is when its fate was known
 	fate           fate
@@ -141,6 +155,11 @@ func (c *call) end(err error) {
 }
 
 func (c *call) over() {
+	if c.attempt < c.retries && (c.fate == failed || c.fate == timedOut) {
+		p := c.play
+		p.at(p.now+times(c.retryPause, 0.5+c.length), func() { p.send(c.caller, c.again(), c.then) })
+		return
+	}
 	if c.then != nil {
 		c.then(c)
 	}
@@ -197,7 +216,15 @@ func (c *call) Err() error {
 	return context.DeadlineExceeded
 }
 
-func (c *call) Value(any) any { return nil }
+func (c *call) Value(key any) any {
+	switch {
+	case c.attempt > 0 && c.retryMarks != nil:
+		return c.retryMarks.Value(key)
+	case c.marks != nil:
+		return c.marks.Value(key)
+	}
+	return nil
+}
 
 // A runner is a coroutine that makes one call after another through Do, and is suspended inside Do while the call
 // waits. It is that call's permit.

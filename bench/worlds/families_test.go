@@ -1,6 +1,7 @@
 package worlds
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"sync"
@@ -279,7 +280,14 @@ func drawDown(d *draft) loss {
 // that is not used for calls that are served. The capacity is what it serves behind the best of a few fixed limits on
 // its queue, so that what no gate could reach, such as the idle time between bursts, is no loss.
 func drawOverloaded(d *draft) loss {
-	const leastHarm, mostHarmBefore = 0.15, 0.1
+	if !d.drawOverload() {
+		return nil
+	}
+	return d.capacityUnused()
+}
+
+// drawOverload reports whether it could fit the traffic and the workers to the draft.
+func (d *draft) drawOverload() bool {
 	moreLoad := pick(d, "incident", "more load", "less capacity") == "more load"
 	d.queue = pick(d, "queue", queues...)
 	excess, usual := d.scaleBetween(1.3, 10), d.between(0.3, 0.8)
@@ -305,11 +313,11 @@ func drawOverloaded(d *draft) loss {
 	}
 	p.leastRate = offered / d.load(p.surge)
 	if !d.drawTimes(p) {
-		return nil
+		return false
 	}
 	workers := max(1, int(math.Round(d.load(d.rate*p.surge)/offered)))
 	if float64(d.processes) > max(1, d.backlog(workers)/2) {
-		return nil // one call from each process would be too many, and only the ideal gate could share out the room
+		return false // one call from each process would be too many, and only the ideal gate could share out the room
 	}
 	d.band("calls in a deadline", d.backlog(workers), 10, 100, 1000)
 	d.addTraffic(p.surge)
@@ -320,14 +328,22 @@ func drawOverloaded(d *draft) loss {
 		u.workers = int(math.Ceil(d.load(d.rate) / usual))
 	}
 	d.noteQueue()
+	return true
+}
 
+// fewestWorkers returns how many workers there are in an overload.
+func (d *draft) fewestWorkers() int { return cmp.Or(d.upstream.weakWorkers, d.upstream.workers) }
+
+// capacityUnused returns the loss of an overloaded world, or nil if it is not overloaded, or was so before the incident.
+func (d *draft) capacityUnused() loss {
+	const leastHarm, mostHarmBefore = 0.15, 0.1
 	bare := d.playBare()
 	if bare.harm(d.incident) < leastHarm || bare.harm(span{0, d.incident.from}) > mostHarmBefore {
 		return nil
 	}
 	capacity := bare.workedFor(d.incident)
 	for _, share := range []float64{0.05, 0.25, 0.6} {
-		capacity = max(capacity, d.playIdeal(int(share*d.backlog(workers))).workedFor(d.incident))
+		capacity = max(capacity, d.playIdeal(int(share*d.backlog(d.fewestWorkers()))).workedFor(d.incident))
 	}
 	if capacity < fewestCalls {
 		return nil

@@ -15,16 +15,19 @@ import (
 )
 
 var (
-	familyFlag  = flag.String("family", "", "run TestReport on these families, with commas between them, or on all")
-	breakerFlag = flag.String("breaker", "ours", "the breakers to play, with commas between them, or all")
-	seedFlag    = flag.Uint64("seed", 1, "the first seed: up to 100000 for tuning, and from 1000001 for reporting")
-	worldsFlag  = flag.Int("worlds", 200, "the number of worlds of each family")
-	worstFlag   = flag.Int("worst", 0, "list this many of the worst worlds")
-	traitsFlag  = flag.Bool("traits", false, "give the mean loss for each value of each drawn dimension")
-	saveFlag    = flag.String("save", "", "write each world's loss to `prefix`.FAMILY.json, or prefix.FAMILY.BREAKER.json for a peer")
-	compareFlag = flag.String("compare", "", "compare with the losses of ours that were saved under this `prefix`")
-	slicesFlag  = flag.Int("timeline", 0, "print the world of -seed in this many slices of time")
-	traceFlag   = flag.String("trace", "", "a CSV `file` of offset_ms,latency_ms,ok to replay in place of generated traces")
+	familyFlag     = flag.String("family", "", "run TestReport on these families, with commas between them, or on all")
+	breakerFlag    = flag.String("breaker", "ours", "the breakers to play, with commas between them, or all")
+	seedFlag       = flag.Uint64("seed", 1, "the first seed: up to 100000 for tuning, and from 1000001 for reporting")
+	worldsFlag     = flag.Int("worlds", 200, "the number of worlds of each family")
+	worstFlag      = flag.Int("worst", 0, "list this many of the worst worlds")
+	traitsFlag     = flag.Bool("traits", false, "give the mean loss for each value of each drawn dimension")
+	saveFlag       = flag.String("save", "", "write each world's loss to `prefix`.FAMILY.json, or prefix.FAMILY.BREAKER.json for a peer")
+	compareFlag    = flag.String("compare", "", "compare with the losses of ours that were saved under this `prefix`")
+	retriesFlag    = flag.String("retries", "", "callers make several attempts, and their retries are marked or unmarked")
+	backgroundFlag = flag.String("background", "", "in the overloaded family, the load is background work beside users, marked or unmarked")
+	slicesFlag     = flag.Int("timeline", 0, "print the world of -seed in this many slices of time")
+	// This is not called -trace, which go test takes for its own, as the name of a file to overwrite.
+	replayFlag = flag.String("replay", "", "a CSV `file` of offset_ms,latency_ms,ok to replay in place of generated traces")
 )
 
 func TestMain(m *testing.M) {
@@ -63,13 +66,14 @@ const noticeable = 0.02
 type summary struct{ mean, harmed float64 }
 
 func summarize(results []result) (s summary) {
-	weight := 100 / float64(len(results))
+	harmed := 0
 	for _, r := range results {
-		s.mean += weight * r.loss
+		s.mean += 100 * r.loss / float64(len(results))
 		if r.loss > noticeable {
-			s.harmed += weight
+			harmed++
 		}
 	}
+	s.harmed = float64(100*harmed) / float64(len(results))
 	return s
 }
 
@@ -97,16 +101,37 @@ func choose[T any](t *testing.T, value string, all []T, name func(T) string) (ch
 	return chosen
 }
 
-// recordedTrace returns the trace of -trace, or nil.
+// recordedTrace returns the trace of -replay, or nil.
 func recordedTrace(t *testing.T) trace {
-	if *traceFlag == "" {
+	if *replayFlag == "" {
 		return nil
 	}
-	tr, err := readTrace(*traceFlag)
+	tr, err := readTrace(*replayFlag)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return tr
+}
+
+// withOptions applies -background and -retries to a family.
+func withOptions(t *testing.T, f family) family {
+	marked := func(value string) bool {
+		value = strings.ToLower(strings.TrimSpace(value))
+		if value != "marked" && value != "unmarked" {
+			t.Fatalf("%q is not one of: marked, unmarked", value)
+		}
+		return value == "marked"
+	}
+	if *backgroundFlag != "" {
+		if f.name != overloaded.name {
+			t.Fatalf("-background is for the overloaded family, and not for %s", f.name)
+		}
+		f = besideUsers(marked(*backgroundFlag))
+	}
+	if *retriesFlag != "" {
+		f = f.withRetries(marked(*retriesFlag))
+	}
+	return f
 }
 
 // TestReport prints the losses that the flags ask for.
@@ -120,6 +145,7 @@ func TestReport(t *testing.T) {
 	cs := choose(t, *breakerFlag, contenders, func(c contender) string { return c.name })
 	recorded := recordedTrace(t)
 	for _, f := range choose(t, *familyFlag, families, func(f family) string { return f.name }) {
+		f = withOptions(t, f)
 		if *slicesFlag > 0 {
 			d, loss := f.world(*seedFlag, recorded)
 			for _, c := range cs {
@@ -234,10 +260,10 @@ func printWorst(results []result, before map[uint64]float64) {
 
 // playAndPrint plays w, and prints its first length of time in n slices. A call counts as arrived in the slice in
 // which it was made, and under its fate in the slice in which that was known. The state is the first process's.
-func (w *world) playAndPrint(t *testing.T, c contender, length time.Duration, n int) *play {
+func (w *world) playAndPrint(t *testing.T, c contender, length time.Duration, n int, extra ...func(*play)) *play {
 	step := length / time.Duration(n)
 	states := make([]string, n)
-	p := w.play(t, c, func(p *play) {
+	watch := func(p *play) {
 		cb := p.breakers[0].ours
 		for i := 0; i < n && cb != nil; i++ {
 			p.at(time.Duration(i+1)*step, func() {
@@ -246,7 +272,8 @@ func (w *world) playAndPrint(t *testing.T, c contender, length time.Duration, n 
 				states[i] = fmt.Sprintf("%6d %5d  %v (%v)", s.Limit, s.Trips, s.Generation.State, s.Generation.Reason)
 			})
 		}
-	})
+	}
+	p := w.play(t, c, append(extra, watch)...)
 	fmt.Println("   until  arrived  refused   served   failed timed out in flight    median  limit trips  state")
 	inFlight := 0
 	for i, state := range states {
