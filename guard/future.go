@@ -69,31 +69,36 @@ func (f *Future[T]) Wait(ctx context.Context) (value T, err error) {
 	return f.value, f.err
 }
 
+// run counts the call before anyone sees its result, and sets the result even if a hook ends the goroutine. It calls
+// the breaker directly: each frame between them brings the new goroutine nearer to having its stack copied.
 func (f *Future[T]) run(ctx context.Context, j job, fn func(context.Context) (T, error)) {
-	var (
-		value T
-		err   error
-		crash *PanicError
-	)
-	// The call is counted before anyone sees its result, and the result is set even if a hook ends the goroutine.
-	defer func() { f.resolve(value, err) }()
-	defer func() { j.settle(err, crash) }()
-
+	var value T
+	var err error
+	defer func() {
+		f.resolve(value, err)
+		if j.timer != nil {
+			j.timer.Stop() // last, so that a subscriber that blocks cannot hold a waiter past CallTimeout
+		}
+	}()
 	returned := false
 	defer func() {
 		if !returned {
-			crash = &PanicError{Value: recover(), Stack: debug.Stack()}
+			crash := &PanicError{Value: recover(), Stack: debug.Stack()}
 			err = crash
-			j.log(crash)
+			j.report(crash)
 		}
 	}()
 	value, err = fn(ctx)
 	returned = true
+	if j.permit != nil {
+		j.permit.Done(err)
+	}
 }
 
 func (f *Future[T]) resolve(value T, err error) {
 	if !f.resolved.Swap(true) {
-		f.value, f.err = value, err
+		f.value = value
+		f.err = err
 		close(f.done)
 	}
 }
@@ -110,25 +115,14 @@ type job struct {
 	timer  *time.Timer // nil without CallTimeout
 }
 
-func (j job) settle(err error, crash *PanicError) {
-	if j.timer != nil {
-		defer j.timer.Stop() // last, so that a subscriber that blocks cannot hold a waiter past CallTimeout
-	}
-	switch {
-	case j.permit == nil:
-	case crash != nil:
-		j.permit.Fail(crash)
-	default:
-		j.permit.Done(err)
-	}
-}
-
-func (j job) log(crash *PanicError) {
-	defer func() { _ = recover() }() // a handler that panics too leaves nowhere to report to
+// report logs a panic, and counts it as a failure.
+func (j job) report(crash *PanicError) {
 	var s circuitbreaker.Settings
 	if j.cb != nil {
 		s = j.cb.Settings()
+		defer j.permit.Fail(crash)
 	}
+	defer func() { _ = recover() }() // a handler that panics too leaves nowhere to report to
 	cmp.Or(s.Logger, slog.Default()).Error("guarded call panicked",
 		"breaker", s.Name, "panic", crash.Value, "stack", string(crash.Stack))
 }
