@@ -15,62 +15,49 @@ const attempts = 3
 // A step is one request to the driver.
 type step[T any] func(context.Context) (T, error)
 
-// leadUp runs a step that only prepares for a statement, and hands the permit on to that statement. Its success is
-// not counted: a server that accepts connections and then times out on every query is not half well.
-func leadUp[T any](ctx context.Context, c *conn, s step[T]) (value T, err error) {
-	permit, err := c.admit(ctx)
-	if err != nil {
-		return value, err
+// A call is a statement that the breaker has admitted.
+type call struct {
+	permit *circuitbreaker.Permit
+	cancel context.CancelFunc // of the context that the driver was given; nil without CallTimeout
+}
+
+// release frees the driver's context, once nothing that the step returned uses it.
+func (k call) release() {
+	if k.cancel != nil {
+		k.cancel()
 	}
-	if value, err = run(ctx, c, permit, permit.Context(), s); err == nil {
-		c.handoff.put(ctx, permit)
-	}
-	return value, err
 }
 
 // complete runs the last step of a call.
-func complete[T any](ctx context.Context, c *conn, s step[T]) (value T, err error) {
-	permit, err := c.admit(ctx)
-	if err != nil {
-		return value, err
-	}
-	if value, err = run(ctx, c, permit, permit.Context(), s); err == nil {
-		c.settle(permit, nil)
+func complete[T any](ctx context.Context, c *conn, s step[T]) (T, error) {
+	value, k, err := start(ctx, c, s)
+	if err == nil {
+		k.release()
+		c.settle(k.permit, nil)
 	}
 	return value, err
 }
 
-// admit returns the permit for the connection's next step: the one that the last step handed on, or a new one.
-func (c *conn) admit(ctx context.Context) (*circuitbreaker.Permit, error) {
-	permit, err := c.handoff.take(ctx)
-	if permit == nil && err == nil {
-		if c.broken {
-			return nil, driver.ErrBadConn
-		}
-		permit, err = c.allow(ctx)
-	}
-	if err == nil && c.needsReset {
-		c.needsReset = false
-		_, err = run(ctx, c, permit, permit.Context(), c.reset)
-	}
+// start runs a step of a statement. If it succeeds, the caller must release the call, and settle its permit or hand it
+// on.
+func start[T any](ctx context.Context, c *conn, s step[T]) (value T, k call, err error) {
+	permit, err := c.admit(ctx)
 	if err != nil {
-		return nil, err
+		return value, k, err
 	}
-	return permit, nil
+	return run(ctx, c, permit, s)
 }
 
-// allow asks the breaker. A permit has to outlive the step that asked for it, and allocating one would be half of a
-// statement's cost, so it is moved before its first use into the place of the last one.
-func (c *conn) allow(ctx context.Context) (*circuitbreaker.Permit, error) {
-	permit, err := c.connector.cb.Allow(ctx)
-	if err != nil {
-		return nil, err
+// run is [start] for a step that has its permit. The driver gets the step's own context, and never the permit's, which
+// may be an earlier step's or essential.
+func run[T any](ctx context.Context, c *conn, permit *circuitbreaker.Permit, s step[T]) (T, call, error) {
+	k, stepCtx, limit := call{permit: permit}, ctx, permit.Context()
+	if limit.Done() != ctx.Done() {
+		// CallTimeout ends the context only while the step runs, because rows and transactions keep it.
+		stepCtx, k.cancel = context.WithCancel(ctx)
+		stop := context.AfterFunc(limit, k.cancel)
+		defer stop()
 	}
-	return c.sparePermit.reuseFor(permit), nil
-}
-
-// run gives a step stepCtx. The permit is still the caller's to settle only if the step succeeds.
-func run[T any](ctx context.Context, c *conn, permit *circuitbreaker.Permit, stepCtx context.Context, s step[T]) (T, error) { //nolint:revive // two contexts
 	returned := false
 	defer func() {
 		if !returned {
@@ -80,18 +67,29 @@ func run[T any](ctx context.Context, c *conn, permit *circuitbreaker.Permit, ste
 	value, err := s(stepCtx)
 	returned = true
 	if err == nil {
-		return value, nil
+		return value, k, nil
 	}
+	defer k.release()
 	if err == driver.ErrSkip { //nolint:errorlint // as database/sql compares it, before it prepares the statement
-		c.handoff.put(ctx, permit)
-		return value, err
+		c.unit.handOn(ctx, permit, nil)
+		return value, k, err
 	}
-	timeout := stepCtx.Err()
+	if stepCtx.Err() != nil && ctx.Err() == nil {
+		err = c.timedOut(err)
+	}
 	c.settle(permit, err)
-	if timeout != nil && ctx.Err() == nil && errors.Is(err, driver.ErrBadConn) {
-		return value, timeout // or database/sql would spend CallTimeout twice more
+	return value, k, err
+}
+
+// timedOut gives up the connection of a step that CallTimeout has cut short. The step may have been an unlock or a
+// rollback, and only the end of the session is sure to make up for that. It returns the error for the caller.
+func (c *conn) timedOut(err error) error {
+	c.broken = true
+	// After ErrBadConn, database/sql would spend CallTimeout twice more.
+	if errors.Is(err, context.Canceled) || errors.Is(err, driver.ErrBadConn) {
+		return context.DeadlineExceeded
 	}
-	return value, err
+	return err
 }
 
 // settle ends a call on this connection.
@@ -99,16 +97,16 @@ func (c *conn) settle(permit *circuitbreaker.Permit, err error) {
 	outcome := circuitbreaker.Success
 	if err != nil {
 		outcome = c.outcome(permit.Context(), err)
-		c.broken = c.broken || errors.Is(err, driver.ErrBadConn)
 	}
 	if outcome != circuitbreaker.Failure {
 		err = circuitbreaker.Mark(err, outcome) // which keeps it from Settings.Classify
 	}
-	if permit.Done(err) == circuitbreaker.Failure {
+	outcome = permit.Done(err)
+	if outcome == circuitbreaker.Failure {
 		c.connector.epoch.Add(1)
 	}
 	c.epoch = c.connector.epoch.Load()
-	c.sparePermit.keep(permit)
+	c.unit.counted = c.unit.counted || outcome != circuitbreaker.Ignored
 }
 
 // outcome is [Classify], with what the connection knows besides the error.
@@ -117,26 +115,34 @@ func (c *conn) outcome(ctx context.Context, err error) circuitbreaker.Outcome {
 		return outcome
 	}
 	kind := kindOf(err)
-	if kind == unknown && (c.inner == nil || !c.IsValid()) {
+	if kind == unknown && (c.inner == nil || !c.valid()) {
 		kind = connectionLost // whatever the driver calls it, the dial failed or the connection has gone
 	}
-	if kind == connectionLost && ctx.Err() == nil && c.countedElsewhere(err) {
-		return circuitbreaker.Ignored
+	if kind != connectionLost || ctx.Err() != nil {
+		return kind.outcome()
 	}
-	return kind.outcome()
+	if c.openRows > 0 {
+		return circuitbreaker.Ignored // drivers report a busy connection as a bad one; the rows will tell if it is lost
+	}
+	return c.countLoss(err)
 }
 
-// countedElsewhere reports whether the loss of this connection says nothing new about the server.
-func (c *conn) countedElsewhere(err error) bool {
+// countLoss returns Ignored if the loss of this connection says nothing new about the server, and otherwise Failure.
+func (c *conn) countLoss(err error) circuitbreaker.Outcome {
 	if c.inTx || !errors.Is(err, driver.ErrBadConn) {
 		// A restart breaks every pooled connection, and the pool finds them one by one when the server is well again. So
 		// connections that last worked before the same failure count as that one. New dials tell if the server is down.
-		return c.pooled && !c.connector.epoch.CompareAndSwap(c.epoch, c.epoch+1)
+		first := c.connector.epoch.CompareAndSwap(c.epoch, c.epoch+1)
+		if c.pooled && !first {
+			return circuitbreaker.Ignored
+		}
+		return circuitbreaker.Failure
 	}
 	// database/sql tries again, and does not say which attempt this is. One in three counts, if it had a new connection.
-	if c.connector.badConns.Add(1) < attempts || c.pooled {
-		return true
+	badConns := c.connector.badConns.Add(1)
+	if badConns < attempts || c.pooled {
+		return circuitbreaker.Ignored
 	}
 	c.connector.badConns.Store(0)
-	return false
+	return circuitbreaker.Failure
 }

@@ -21,7 +21,8 @@ import (
 //     Those are the SQLSTATE classes 08, 53, 57, 58, F0 and XX, and MySQL's numbers of like meaning.
 //   - Success: nil, [sql.ErrNoRows], and any other error from the server, such as a broken constraint, bad syntax or
 //     a serialization failure.
-//   - Ignored: any other error, such as an argument that cannot be encoded. It arose in this process.
+//   - Ignored: a write that a read-only server refuses, and any error that arose in this process, such as an argument
+//     that cannot be encoded or a COPY that the client gave up.
 //
 // An error that says how it counts, as a refusal does, is taken at its word.
 func Classify(err error) circuitbreaker.Outcome {
@@ -36,6 +37,7 @@ type kind int
 
 const (
 	unknown kind = iota
+	noSign       // of health or of illness
 	answer
 	connectionLost
 	unwell
@@ -43,7 +45,7 @@ const (
 
 func (k kind) outcome() circuitbreaker.Outcome {
 	return [...]circuitbreaker.Outcome{
-		unknown: circuitbreaker.Ignored, answer: circuitbreaker.Success,
+		unknown: circuitbreaker.Ignored, noSign: circuitbreaker.Ignored, answer: circuitbreaker.Success,
 		connectionLost: circuitbreaker.Failure, unwell: circuitbreaker.Failure,
 	}[k]
 }
@@ -83,7 +85,7 @@ func ownKind(err error) kind {
 		return connectionLost
 	}
 	if sent, ok := err.(interface{ SQLState() string }); ok {
-		return postgresKind(sent.SQLState(), field(err, "Severity").String())
+		return postgresKind(sent.SQLState(), err)
 	}
 	if number := field(err, "Number"); number.CanUint() && field(err, "SQLState").IsValid() {
 		return mysqlKind(number.Uint())
@@ -107,12 +109,16 @@ func field(err error, name string) reflect.Value {
 	return reflect.Value{}
 }
 
-// postgresKind goes by the appendix "PostgreSQL Error Codes" of its manual.
-func postgresKind(code, severity string) kind {
-	if code == "08P01" && severity == "ERROR" {
+// postgresKind goes by errcodes.txt of PostgreSQL 15. It never reads a message, since the server translates those.
+func postgresKind(code string, err error) kind {
+	switch {
+	case code == "25006":
+		return noSign // a write to a server that is read-only
+	case code == "57014" && field(err, "Routine").String() == "CopyGetData":
+		return noSign // the client gave up a COPY
+	case code == "08P01" && field(err, "Severity").String() == "ERROR":
 		return answer // a malformed request, such as one with a NUL in it; PgBouncer's troubles have this code, as FATAL
-	}
-	if code == "57P01" || code == "57P02" || code == "57P05" {
+	case code == "57P01", code == "57P02", code == "57P05":
 		return connectionLost // the server has shut down, crashed, or ended an idle session
 	}
 	switch code[:min(len(code), 2)] {
@@ -128,15 +134,18 @@ func postgresKind(code, severity string) kind {
 	return answer
 }
 
-// mysqlKind goes by the error's number, because most of MySQL's errors share the SQLSTATE HY000.
+// mysqlKind goes by the error's number, because most of MySQL's errors share the SQLSTATE HY000. By the lists of
+// MySQL 9.6 and MariaDB 10.11, each number here means the same in both, or is unused in one. 4031, for one, does not.
 func mysqlKind(number uint64) kind {
 	switch number {
+	case 1036, 1290, 1792, 1836: // a write, where the table, the server or the transaction is read-only
+		return noSign
 	case 1053, // the server is shutting down
 		1042, 1043, // it cannot resolve this host, or the handshake failed
 		1152, 1154, 1156, 1157, 1158, // an aborted connection, or a fault in reading from it
 		1159, 1160, 1161, 1184, // a timeout on it, or a fault in writing
-		1927, 4031, // it was killed (MariaDB), or ended for being idle
-		2002, 2003, 2006, 2013: // a proxy cannot reach the server, or has lost it
+		1927,                   // it was killed
+		2002, 2003, 2006, 2013: // the client library in a proxy cannot reach the server, or has lost it
 		return connectionLost
 	case 1021, 1114, // the disk or a table is full
 		1030, 1180, // an error of the storage engine, or during COMMIT

@@ -27,7 +27,7 @@ func TestClassify(t *testing.T) {
 			&net.OpError{Op: "dial", Err: odd}, &net.DNSError{}, (*net.OpError)(nil), errors.Join(uniqueViolation, io.EOF),
 			sent("08006"), sent("08P01"), diskFull, sent("57014"), sent("57P01"), sent("57P03"), sent("58030"), sent("XX000"),
 		},
-		circuitbreaker.Ignored: {odd, context.Canceled, sql.ErrTxDone, &circuitbreaker.RejectedError{}},
+		circuitbreaker.Ignored: {odd, sent("25006"), context.Canceled, sql.ErrTxDone, &circuitbreaker.RejectedError{}},
 	} {
 		for _, err := range errs {
 			for _, err := range []error{err, fmt.Errorf("wrapped: %w", err)} {

@@ -2,7 +2,6 @@ package breakersql
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 
@@ -13,58 +12,75 @@ import (
 // transaction, from two goroutines at once.
 type conn struct {
 	connector *connector
-	handoff   handoff
-
-	sparePermit spare[circuitbreaker.Permit]
-	spareRows   spare[rows]
+	unit      unit
 
 	inner     driver.Conn // nil while it is being dialled
 	resetter  driver.SessionResetter
 	validator driver.Validator
-	checker   driver.NamedValueChecker
 
 	pooled     bool   // it has lain in the pool, where it may have gone stale
 	needsReset bool   // its session must be reset before the next step
 	inTx       bool   // database/sql does not retry in a transaction
-	broken     bool   // the pool must discard it
+	broken     bool   // it runs nothing more, and the pool must discard it
+	openRows   int    // results that are still being read
 	epoch      uint64 // the connector's, when this connection's last call ended
 }
 
-// ResetSession begins the next statement's call, because a reset may wait for the server: pgx pings it. Any error but
-// ErrBadConn would be dropped by database/sql, so it is handed on. After a refusal the next admitted step resets.
+// admit returns the permit for the connection's next step, and resets the session if that is due.
+func (c *conn) admit(ctx context.Context) (*circuitbreaker.Permit, error) {
+	permit, err := c.unit.ask(ctx, c.connector.cb)
+	if err != nil {
+		return nil, err
+	}
+	c.unit.admitted = true
+	if c.broken {
+		permit.Cancel()
+		return nil, driver.ErrBadConn
+	}
+	if !c.needsReset {
+		return permit, nil
+	}
+	c.needsReset = false
+	_, k, err := run(ctx, c, permit, c.reset)
+	k.release()
+	return permit, err
+}
+
+func (c *conn) reset(ctx context.Context) (struct{}, error) {
+	err := c.resetter.ResetSession(ctx)
+	if !errors.Is(err, driver.ErrBadConn) {
+		err = nil // as database/sql takes it
+	}
+	return struct{}{}, err
+}
+
+// ResetSession begins a checkout, and the call of its first statement, because a reset may wait for the server: pgx
+// pings it. database/sql drops any error but ErrBadConn, so a refusal is handed on for that statement to return.
 func (c *conn) ResetSession(ctx context.Context) error {
+	c.unit.end()
 	c.pooled = true
 	if c.resetter == nil {
 		return nil
 	}
 	c.needsReset = true
 	permit, err := c.admit(ctx)
-	switch {
-	case err == nil:
-		c.handoff.put(ctx, permit)
-	case errors.Is(err, driver.ErrBadConn):
+	if errors.Is(err, driver.ErrBadConn) {
 		return err
-	default:
-		c.handoff.putError(ctx, err)
 	}
+	c.unit.handOn(ctx, permit, err)
 	return nil
-}
-
-func (c *conn) reset(ctx context.Context) (struct{}, error) {
-	if err := c.resetter.ResetSession(ctx); err != nil && errors.Is(err, driver.ErrBadConn) {
-		return struct{}{}, err
-	}
-	return struct{}{}, nil
 }
 
 // IsValid is called as the connection returns to the pool.
 func (c *conn) IsValid() bool {
-	c.handoff.drop()
-	return !c.broken && (c.validator == nil || c.validator.IsValid())
+	c.unit.end()
+	return c.valid()
 }
 
+func (c *conn) valid() bool { return !c.broken && (c.validator == nil || c.validator.IsValid()) }
+
 func (c *conn) Close() error {
-	c.handoff.drop()
+	c.unit.end()
 	return c.inner.Close()
 }
 
@@ -78,60 +94,26 @@ func (c *conn) Ping(ctx context.Context) error {
 }
 
 func (c *conn) CheckNamedValue(v *driver.NamedValue) error {
-	if c.checker == nil {
-		return driver.ErrSkip
+	if search, ok := v.Value.(*connSearch); ok {
+		search.found = c
+		return nil
 	}
-	return c.checker.CheckNamedValue(v)
-}
-
-// Raw is [sql.Conn.Raw] for a pool made with [Connector], where that method gives f this package's wrapper. Raw gives
-// f the driver's own connection, and counts f as one call. It fails for any other pool.
-func Raw(ctx context.Context, c *sql.Conn, f func(ctx context.Context, driverConn any) error) error {
-	return c.Raw(func(driverConn any) error {
-		guarded, ok := driverConn.(interface {
-			raw(context.Context, func(context.Context, any) error) error
-		})
-		if !ok {
-			return errors.New("breakersql: Raw needs a connection that came straight from breakersql.Connector")
-		}
-		return guarded.raw(ctx, f)
-	})
-}
-
-func (c *conn) raw(ctx context.Context, f func(context.Context, any) error) error {
-	_, err := complete(ctx, c, func(ctx context.Context) (struct{}, error) { return struct{}{}, f(ctx, c.inner) })
-	return err
+	if checker, ok := c.inner.(driver.NamedValueChecker); ok {
+		return checker.CheckNamedValue(v)
+	}
+	return driver.ErrSkip
 }
 
 // A directConn can also run a statement without preparing it. It is a type of its own because database/sql converts
 // arguments differently for such a connection.
-type directConn struct {
-	*conn
-	execer  driver.ExecerContext
-	queryer driver.QueryerContext
+type directConn struct{ *conn }
+
+func (c directConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	execer := withContext[driver.ExecerContext](c.inner, oldConn{c.inner})
+	return complete(ctx, c.conn, func(ctx context.Context) (driver.Result, error) { return execer.ExecContext(ctx, query, args) })
 }
 
-// newDirectConn returns nil if the driver must prepare every statement.
-func newDirectConn(c *conn) *directConn {
-	execer, execs := c.inner.(driver.ExecerContext)
-	queryer, queries := c.inner.(driver.QueryerContext)
-	old := oldConn{c.inner}
-	if !execs && !queries && !old.isDirect() {
-		return nil
-	}
-	if !execs {
-		execer = old
-	}
-	if !queries {
-		queryer = old
-	}
-	return &directConn{c, execer, queryer}
-}
-
-func (c *directConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	return complete(ctx, c.conn, func(ctx context.Context) (driver.Result, error) { return c.execer.ExecContext(ctx, query, args) })
-}
-
-func (c *directConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	return c.query(ctx, func(ctx context.Context) (driver.Rows, error) { return c.queryer.QueryContext(ctx, query, args) })
+func (c directConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	queryer := withContext[driver.QueryerContext](c.inner, oldConn{c.inner})
+	return c.query(ctx, func(ctx context.Context) (driver.Rows, error) { return queryer.QueryContext(ctx, query, args) })
 }

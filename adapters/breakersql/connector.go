@@ -1,11 +1,12 @@
 // Package breakersql guards a database/sql pool with a circuit breaker, by wrapping its driver's connector.
 //
-// Each statement is one call. The steps that lead up to it are part of that call: dialling, resetting a pooled
-// connection's session, and preparing. Waiting for the pool comes before the call, and counts as nothing. [Classify]
-// says which errors are failures. Callers get the driver's own errors, or a [*circuitbreaker.RejectedError].
+// The breaker may refuse the start of a unit of work, and never its middle. A unit is one checkout of a connection: a
+// statement on the pool, a Tx or a Conn. Once it has been admitted, its statements run as
+// [circuitbreaker.PriorityEssential] calls.
 //
-// Commit, rollback and close are never refused. Rows and transactions outlive the call that made them, so CallTimeout
-// does not end them.
+// Each statement is one call. The steps that lead up to it are part of that call: dialling, resetting a pooled
+// connection's session, BEGIN and preparing. Waiting for the pool comes before the call, and counts as nothing.
+// [Classify] says which errors are failures. Callers get the driver's own errors, or a [*circuitbreaker.RejectedError].
 package breakersql
 
 import (
@@ -34,18 +35,27 @@ type connector struct {
 	badConns atomic.Int64  // ErrBadConn results since the last one that counted
 }
 
+// Connect begins the call of the connection's first statement. Its success is not counted: a server that accepts
+// connections and then times out on every query is not half well. Nor does it admit a unit for good, since the pool also
+// dials by itself, and may keep the connection for a later caller without a word.
 func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
-	guarded := &conn{connector: c}
-	inner, err := leadUp(ctx, guarded, c.Connector.Connect)
+	permit, err := allow(ctx, c.cb)
 	if err != nil {
 		return nil, err
 	}
+	guarded := &conn{connector: c}
+	inner, k, err := run(ctx, guarded, permit, c.Connector.Connect)
+	if err != nil {
+		return nil, err
+	}
+	k.release()
+	guarded.unit.handOn(ctx, permit, nil)
 	guarded.inner, guarded.epoch = inner, c.epoch.Load()
 	guarded.resetter, _ = inner.(driver.SessionResetter)
 	guarded.validator, _ = inner.(driver.Validator)
-	guarded.checker, _ = inner.(driver.NamedValueChecker)
-	if direct := newDirectConn(guarded); direct != nil {
-		return direct, nil
+	switch inner.(type) {
+	case driver.ExecerContext, driver.QueryerContext, oldExecer, oldQueryer:
+		return directConn{guarded}, nil
 	}
 	return guarded, nil
 }

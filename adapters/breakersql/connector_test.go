@@ -68,7 +68,7 @@ func TestEachStepsErrorIsCountedAndReturnedUntouched(t *testing.T) {
 		{step: "prepare", use: prepared},
 		{step: "stmt", use: prepared, before: tally{ignored: 1}},
 		{step: "begin", use: rig.transact},
-		{step: "commit", use: rig.transact, before: tally{successes: 1, ignored: 1}},
+		{step: "commit", use: rig.transact, before: tally{successes: 1}},
 	} {
 		for _, err := range []error{uniqueViolation, diskFull} {
 			t.Run(fmt.Sprint(c.step, "/", err), func(t *testing.T) {
@@ -167,49 +167,6 @@ func TestARefusedResetIsMadeUpFor(t *testing.T) {
 	})
 }
 
-func TestTheEndOfWorkIsNeverRefused(t *testing.T) {
-	for _, end := range []func(*sql.Tx) error{(*sql.Tx).Commit, (*sql.Tx).Rollback} {
-		inBubble(t, settings{}, func(r rig) {
-			tx, err := r.db.Begin()
-			r.must(err)
-			rows, err := r.db.Query("")
-			r.must(err)
-			r.cb.ForceOpen()
-			if !rows.Next() {
-				r.Error(rows.Err())
-			}
-			r.must(rows.Close())
-			r.must(end(tx))
-			r.counted(tally{successes: 1, ignored: 1})
-		})
-	}
-	inBubble(t, settings{MaxConcurrent: 1}, func(r rig) {
-		tx, err := r.db.Begin()
-		r.must(err)
-		permit, err := r.cb.Allow(r.Context())
-		r.must(err)
-		defer permit.Cancel()
-		r.must(tx.Commit())
-	})
-}
-
-func TestOneProbeIsEnough(t *testing.T) {
-	for name, use := range map[string]func(rig) error{"exec": rig.exec, "query": rig.query, "transaction": rig.transact} {
-		for idle := range 2 {
-			t.Run(fmt.Sprint(name, "/idle=", idle), func(t *testing.T) {
-				inBubble(t, settings{MaxProbes: 1}, func(r rig) {
-					r.fill(idle)
-					r.on = skipDirect
-					r.cb.Trip(time.Second)
-					time.Sleep(time.Second)
-					r.must(use(r))
-					r.is(circuitbreaker.StateClosed)
-				})
-			})
-		}
-	}
-}
-
 func TestAnIdleConnHoldsNothing(t *testing.T) {
 	inBubble(t, settings{MaxConcurrent: 1, CallTimeout: time.Second}, func(r rig) {
 		conn, err := r.db.Conn(r.Context())
@@ -222,25 +179,28 @@ func TestAnIdleConnHoldsNothing(t *testing.T) {
 	})
 }
 
-type uncomparable struct {
-	context.Context
-	_ []int
-}
-
-func TestEachStatementHasItsOwnContext(t *testing.T) {
-	inBubble(t, settings{}, func(r rig) {
-		type key struct{}
-		conn, err := r.db.Conn(uncomparable{Context: r.Context()})
-		r.must(err)
-		defer conn.Close()
-		r.on = func(ctx context.Context, _ string) error {
-			if ctx.Value(key{}) == nil {
-				return errors.New("the context is another's")
+func TestTheDriverGetsTheStatementsOwnContext(t *testing.T) {
+	for _, s := range []settings{{}, {CallTimeout: time.Second}} {
+		inBubble(t, s, func(r rig) {
+			type key struct{}
+			other := circuitbreaker.MustNew(settings{})
+			other.ForceOpen()
+			conn := r.conn()
+			r.on = func(ctx context.Context, _ string) error {
+				if ctx.Value(key{}) == nil {
+					return errors.New("the context is another step's")
+				}
+				if _, err := other.Allow(ctx); err == nil {
+					return errors.New("the context is essential")
+				}
+				return nil
 			}
-			return nil
-		}
-		r.must(conn.PingContext(uncomparable{Context: context.WithValue(r.Context(), key{}, true)}))
-	})
+			for range 2 {
+				r.must(conn.PingContext(context.WithValue(r.Context(), key{}, true)))
+			}
+			r.counted(tally{successes: 2})
+		})
+	}
 }
 
 func TestCallTimeoutEndsEachStepOnce(t *testing.T) {
@@ -292,14 +252,14 @@ func TestRowsAndTransactionsOutliveCallTimeout(t *testing.T) {
 		}
 		r.must(rows.Close())
 		r.must(tx.Commit())
-		r.counted(tally{successes: 2, ignored: 1})
+		r.counted(tally{successes: 2})
 		if slices.ContainsFunc(contexts, func(ctx context.Context) bool { return ctx.Err() == nil }) {
 			r.Error("a context was not released")
 		}
 
 		r.fail("next", io.ErrUnexpectedEOF)
 		_ = r.query()
-		r.counted(tally{successes: 3, failures: 1, ignored: 1})
+		r.counted(tally{successes: 2, failures: 1})
 	})
 }
 
@@ -406,8 +366,9 @@ func TestAPanicIsAFailure(t *testing.T) {
 
 func TestACancelledTransactionsConnectionIsDiscarded(t *testing.T) {
 	inBubble(t, settings{}, func(r rig) {
+		conn := r.conn()
 		ctx, cancel := context.WithCancel(r.Context())
-		_, err := r.db.BeginTx(ctx, nil)
+		_, err := conn.BeginTx(ctx, nil)
 		cancel()
 		r.must(err)
 		synctest.Wait()
@@ -427,9 +388,7 @@ func TestRaw(t *testing.T) {
 		}
 		r.must(raw(r.db))
 		r.cb.ForceOpen()
-		if err := raw(r.db); !errors.Is(err, circuitbreaker.ErrOpenState) {
-			r.Errorf("got %v", err)
-		}
+		r.refused(raw(r.db))
 		r.counted(tally{successes: 1, rejected: 1})
 
 		bare := sql.OpenDB(r.stub)
@@ -437,5 +396,25 @@ func TestRaw(t *testing.T) {
 		if raw(bare) == nil {
 			r.Error("Raw took a pool with no breaker")
 		}
+	})
+}
+
+func TestRawUncountedHoldsNothingAndStartsTheUnit(t *testing.T) {
+	inBubble(t, settings{MaxConcurrent: 1, CallTimeout: time.Second}, func(r rig) {
+		conn := r.conn()
+		err := breakersql.RawUncounted(r.Context(), conn, func(ctx context.Context, c any) error {
+			r.must(r.exec())
+			time.Sleep(time.Minute)
+			r.must(c.(*stubConn).Ping(ctx))
+			r.must(ctx.Err())
+			return diskFull
+		})
+		if !errors.Is(err, diskFull) {
+			r.Errorf("got %v", err)
+		}
+		r.cb.ForceOpen()
+		r.must(conn.PingContext(r.Context()))
+		r.refused(breakersql.RawUncounted(r.Context(), r.conn(), func(context.Context, any) error { return nil }))
+		r.counted(tally{successes: 2, ignored: 1, rejected: 1})
 	})
 }

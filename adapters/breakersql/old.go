@@ -27,19 +27,16 @@ func withContext[I any](inner any, standIn I) I {
 
 type oldConn struct{ driver.Conn }
 
-func (c oldConn) isDirect() bool {
-	_, execs := c.Conn.(oldExecer)
-	_, queries := c.Conn.(oldQueryer)
-	return execs || queries
-}
-
 func (c oldConn) PrepareContext(_ context.Context, query string) (driver.Stmt, error) {
 	return c.Prepare(query)
 }
 
 func (c oldConn) BeginTx(_ context.Context, options driver.TxOptions) (driver.Tx, error) {
-	if options != (driver.TxOptions{Isolation: driver.IsolationLevel(sql.LevelDefault)}) {
-		return nil, errors.New("breakersql: the driver supports neither isolation levels nor read-only transactions")
+	if options.Isolation != driver.IsolationLevel(sql.LevelDefault) {
+		return nil, errors.New("sql: driver does not support non-default isolation level")
+	}
+	if options.ReadOnly {
+		return nil, errors.New("sql: driver does not support read-only transactions")
 	}
 	return c.Begin()
 }
@@ -74,7 +71,7 @@ func withValues[T any](ctx context.Context, args []driver.NamedValue, f func([]d
 	values := make([]driver.Value, len(args))
 	for i, arg := range args {
 		if arg.Name != "" {
-			return result, errors.New("breakersql: the driver does not support named parameters")
+			return result, errors.New("sql: driver does not support the use of Named Parameters")
 		}
 		values[i] = arg.Value
 	}

@@ -64,13 +64,13 @@ func (s oldStmt) Exec(args []driver.Value) (driver.Result, error) {
 
 func (s oldStmt) Query(args []driver.Value) (driver.Rows, error) {
 	s.d.note("query", args)
-	return &stubRows{stub: &stub{}}, nil
+	return struct{ driver.Rows }{&stubRows{stub: &stub{}}}, nil
 }
 
 func TestAnOldDriverIsUsedAsWithoutTheBreaker(t *testing.T) {
 	use := func(d *oldDriver, c driver.Connector) []string {
 		db := sql.OpenDB(c)
-		failed := func(_ any, err error) { d.note("failed:", err != nil) }
+		failed := func(_ any, err error) { d.note("error:", err) }
 		failed(nil, db.Ping())
 		failed(db.Exec("a", 1))
 		failed(db.Exec("b", struct{}{})) // only the statement can convert it

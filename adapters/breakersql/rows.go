@@ -5,37 +5,29 @@ import (
 	"database/sql/driver"
 	"io"
 	"reflect"
-
-	"github.com/circuitbreaker/circuitbreaker"
 )
 
 // query runs the last step of a call that returns rows. The call has then answered, and is counted when they end,
-// since the server may yet fail. With CallTimeout it is counted at once, or a slow reader would run out its time.
+// since the server may yet fail.
 func (c *conn) query(ctx context.Context, s step[driver.Rows]) (driver.Rows, error) {
-	permit, err := c.admit(ctx)
+	inner, k, err := start(ctx, c, s)
 	if err != nil {
 		return nil, err
 	}
-	inner, release, err := runLasting(ctx, c, permit, s)
-	if err != nil {
-		return nil, err
+	k.permit.Answered()
+	if k.cancel != nil {
+		k.permit.LongPoll() // or a slow reader would run out CallTimeout
 	}
-	if release == nil {
-		permit.Answered()
-	} else {
-		c.settle(permit, nil)
-		permit = nil
-	}
-	return c.spareRows.reuseFor(&rows{Rows: inner, conn: c, ctx: ctx, permit: permit, release: release}), nil
+	c.openRows++
+	return withScanner(&rows{Rows: inner, conn: c, ctx: ctx, call: k}), nil
 }
 
 type rows struct {
 	driver.Rows
-	conn    *conn
-	ctx     context.Context
-	permit  *circuitbreaker.Permit // nil if the call was counted at once
-	release func()                 // may be nil
-	ended   bool
+	conn  *conn
+	ctx   context.Context
+	call  call
+	ended bool
 }
 
 func (r *rows) Next(dest []driver.Value) error { return r.watch(r.Rows.Next(dest)) }
@@ -55,29 +47,21 @@ func (r *rows) watch(err error) error {
 }
 
 func (r *rows) Close() error {
+	defer r.call.release()
 	defer r.end(nil)
-	if r.release != nil {
-		defer r.release()
-	}
 	err := r.Rows.Close()
 	if err != nil && r.ctx.Err() == nil { // a context that ended between two rows is the reader's own affair
 		r.end(err)
 	}
-	r.conn.spareRows.keep(r)
 	return err
 }
 
 // end counts the rows' first error, or their success.
 func (r *rows) end(err error) {
-	if r.ended {
-		return
-	}
-	r.ended = true
-	if r.permit == nil && Classify(err) == circuitbreaker.Failure {
-		r.permit, _ = r.conn.allow(r.ctx) // the failure counts as a further call
-	}
-	if r.permit != nil {
-		r.conn.settle(r.permit, err)
+	if !r.ended {
+		r.ended = true
+		r.conn.openRows--
+		r.conn.settle(r.call.permit, err)
 	}
 }
 

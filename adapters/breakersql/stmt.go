@@ -11,15 +11,13 @@ func (c *conn) Prepare(query string) (driver.Stmt, error) {
 
 func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
 	preparer := withContext[driver.ConnPrepareContext](c.inner, oldConn{c.inner})
-	inner, err := leadUp(ctx, c, func(ctx context.Context) (driver.Stmt, error) { return preparer.PrepareContext(ctx, query) })
+	inner, k, err := start(ctx, c, func(ctx context.Context) (driver.Stmt, error) { return preparer.PrepareContext(ctx, query) })
 	if err != nil {
 		return nil, err
 	}
-	s := &stmt{
-		Stmt: inner, conn: c,
-		execer:  withContext[driver.StmtExecContext](inner, oldStmt{inner}),
-		queryer: withContext[driver.StmtQueryContext](inner, oldStmt{inner}),
-	}
+	k.release()
+	c.unit.handOn(ctx, k.permit, nil)
+	s := &stmt{inner, c}
 	if converter, ok := inner.(columnConverter); ok {
 		return convertingStmt{s, converter}, nil
 	}
@@ -29,9 +27,7 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, e
 // A stmt guards a prepared statement. database/sql never calls the Exec and Query that it inherits.
 type stmt struct {
 	driver.Stmt
-	conn    *conn
-	execer  driver.StmtExecContext
-	queryer driver.StmtQueryContext
+	conn *conn
 }
 
 // A convertingStmt is a type of its own because no converter behaves as database/sql does without one.
@@ -41,11 +37,13 @@ type convertingStmt struct {
 }
 
 func (s *stmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	return complete(ctx, s.conn, func(ctx context.Context) (driver.Result, error) { return s.execer.ExecContext(ctx, args) })
+	execer := withContext[driver.StmtExecContext](s.Stmt, oldStmt{s.Stmt})
+	return complete(ctx, s.conn, func(ctx context.Context) (driver.Result, error) { return execer.ExecContext(ctx, args) })
 }
 
 func (s *stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	return s.conn.query(ctx, func(ctx context.Context) (driver.Rows, error) { return s.queryer.QueryContext(ctx, args) })
+	queryer := withContext[driver.StmtQueryContext](s.Stmt, oldStmt{s.Stmt})
+	return s.conn.query(ctx, func(ctx context.Context) (driver.Rows, error) { return queryer.QueryContext(ctx, args) })
 }
 
 func (s *stmt) CheckNamedValue(v *driver.NamedValue) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"io"
 	"sync/atomic"
 	"testing"
@@ -183,6 +184,22 @@ func (r rig) fill(n int) {
 		r.must(err)
 		defer conn.Close()
 		r.must(conn.PingContext(r.Context()))
+	}
+}
+
+// conn takes a connection for the rest of the test.
+func (r rig) conn() *sql.Conn {
+	r.Helper()
+	conn, err := r.db.Conn(r.Context())
+	r.must(err)
+	r.Cleanup(func() { conn.Close() })
+	return conn
+}
+
+func (r rig) refused(err error) {
+	r.Helper()
+	if !errors.Is(err, circuitbreaker.ErrRejected) {
+		r.Errorf("got %v, want a refusal", err)
 	}
 }
 

@@ -1,0 +1,99 @@
+package breakersql
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
+)
+
+// handoffLimit is how long the breaker's answer waits for the next step, which database/sql takes within microseconds.
+// A driver cannot tell whether one will come: a [database/sql.Conn] may lie idle once it has been dialled. Its permit
+// must then not hold a slot, or look like a call that hangs.
+const handoffLimit = 10 * time.Millisecond
+
+// A unit is one checkout of a connection: a statement on the pool, a Tx or a Conn. The breaker may refuse its start,
+// and nothing after that. The zero value has not started.
+type unit struct {
+	admitted bool
+	counted  bool // a call of it has ended
+	handoff  handoff
+}
+
+// A handoff carries the breaker's answer from a step that leads up to a statement, such as a dial, to the next step. So
+// a statement is asked about once, and counted once.
+type handoff struct {
+	permit *circuitbreaker.Permit
+	err    error           // if it is not nil, the next step must return it
+	done   <-chan struct{} // of the step's context
+	timer  *time.Timer     // nil if there is no answer
+}
+
+// ask returns the permit for the unit's next step.
+func (u *unit) ask(ctx context.Context, cb *circuitbreaker.CircuitBreaker) (*circuitbreaker.Permit, error) {
+	h := u.takeHandoff()
+	// A wrapper such as otelsql gives each step a context of its own, but they all end together.
+	if h.timer != nil && h.done == ctx.Done() {
+		return h.permit, h.err
+	}
+	h.cancel()
+	if !u.admitted && h.permit == nil {
+		return allow(ctx, cb)
+	}
+	// An essential call casts no vote. If the unit's probe has been cancelled, its first statement takes another, or a
+	// program that has only transactions would never close the breaker.
+	if !u.counted && cb.State() == circuitbreaker.StateHalfOpen {
+		if permit, err := allow(ctx, cb); err == nil {
+			return permit, nil
+		}
+	}
+	return allow(circuitbreaker.WithPriority(ctx, circuitbreaker.PriorityEssential), cb)
+}
+
+// allow is cb.Allow, but leaves a context that has ended to the driver. Drivers answer it in their own ways: pgx has
+// the connection discarded, which frees the lock that the statement was to release.
+func allow(ctx context.Context, cb *circuitbreaker.CircuitBreaker) (*circuitbreaker.Permit, error) {
+	permit, err := cb.Allow(ctx)
+	if err == nil || errors.Is(err, circuitbreaker.ErrRejected) {
+		return permit, err
+	}
+	permit, err = cb.Allow(context.WithoutCancel(ctx))
+	if err == nil {
+		permit.Cancel() // whatever the driver says will be about the context
+	}
+	return permit, err
+}
+
+// handOn leaves a permit, or else an error, for the next step.
+func (u *unit) handOn(ctx context.Context, permit *circuitbreaker.Permit, err error) {
+	h := handoff{permit: permit, err: err, done: ctx.Done()}
+	h.timer = time.AfterFunc(handoffLimit, h.cancel)
+	u.handoff = h
+}
+
+// takeHandoff returns the zero value if nothing was handed on, or too long ago.
+func (u *unit) takeHandoff() handoff {
+	h := u.handoff
+	u.handoff = handoff{}
+	if h.timer == nil {
+		return handoff{}
+	}
+	if inTime := h.timer.Stop(); !inTime {
+		h.cancel() // the timer may not have got so far, and the next step needs the slot
+		return handoff{}
+	}
+	return h
+}
+
+// end makes way for the connection's next checkout.
+func (u *unit) end() {
+	u.takeHandoff().cancel()
+	*u = unit{}
+}
+
+func (h handoff) cancel() {
+	if h.permit != nil {
+		h.permit.Cancel()
+	}
+}
