@@ -45,6 +45,9 @@ func start[T any](ctx context.Context, c *conn, s step[T]) (value T, k call, err
 	if err != nil {
 		return value, k, err
 	}
+	if c.openRows > 0 {
+		c.unit.overlapped = true
+	}
 	return run(ctx, c, permit, s)
 }
 
@@ -121,8 +124,8 @@ func (c *conn) outcome(ctx context.Context, err error) circuitbreaker.Outcome {
 	if kind != connectionLost || ctx.Err() != nil {
 		return kind.outcome()
 	}
-	if c.openRows > 0 {
-		return circuitbreaker.Ignored // drivers report a busy connection as a bad one; the rows will tell if it is lost
+	if c.unit.overlapped {
+		return circuitbreaker.Ignored // drivers report a busy connection as a bad one, and some then close it
 	}
 	return c.countLoss(err)
 }

@@ -36,20 +36,16 @@ type connector struct {
 }
 
 // Connect begins the call of the connection's first statement. Its success is not counted: a server that accepts
-// connections and then times out on every query is not half well. Nor does it admit a unit for good, since the pool also
-// dials by itself, and may keep the connection for a later caller without a word.
+// connections and then times out on every query is not half well.
 func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
-	permit, err := allow(ctx, c.cb)
-	if err != nil {
-		return nil, err
-	}
 	guarded := &conn{connector: c}
-	inner, k, err := run(ctx, guarded, permit, c.Connector.Connect)
+	inner, k, err := start(ctx, guarded, c.Connector.Connect)
 	if err != nil {
 		return nil, err
 	}
 	k.release()
-	guarded.unit.handOn(ctx, permit, nil)
+	guarded.unit.admitted = false // the pool also dials by itself, and may keep the connection for a much later caller
+	guarded.unit.handOn(ctx, k.permit, nil)
 	guarded.inner, guarded.epoch = inner, c.epoch.Load()
 	guarded.resetter, _ = inner.(driver.SessionResetter)
 	guarded.validator, _ = inner.(driver.Validator)

@@ -24,10 +24,9 @@ func (c *conn) query(ctx context.Context, s step[driver.Rows]) (driver.Rows, err
 
 type rows struct {
 	driver.Rows
-	conn  *conn
-	ctx   context.Context
-	call  call
-	ended bool
+	conn *conn
+	ctx  context.Context
+	call call
 }
 
 func (r *rows) Next(dest []driver.Value) error { return r.watch(r.Rows.Next(dest)) }
@@ -41,28 +40,21 @@ func (r *rows) NextResultSet() error {
 
 func (r *rows) watch(err error) error {
 	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a lost connection, and not the last row
-		r.end(err)
-	}
-	return err
-}
-
-func (r *rows) Close() error {
-	defer r.call.release()
-	defer r.end(nil)
-	err := r.Rows.Close()
-	if err != nil && r.ctx.Err() == nil { // a context that ended between two rows is the reader's own affair
-		r.end(err)
-	}
-	return err
-}
-
-// end counts the rows' first error, or their success.
-func (r *rows) end(err error) {
-	if !r.ended {
-		r.ended = true
-		r.conn.openRows--
 		r.conn.settle(r.call.permit, err)
 	}
+	return err
+}
+
+// Close counts a success unless an error has settled the permit before it.
+func (r *rows) Close() error {
+	defer r.call.release()
+	defer r.conn.settle(r.call.permit, nil)
+	r.conn.openRows--
+	err := r.Rows.Close()
+	if err != nil && r.ctx.Err() == nil { // a context that ended between two rows is the reader's own affair
+		r.conn.settle(r.call.permit, err)
+	}
+	return err
 }
 
 // The methods below return what database/sql assumes of rows that lack them.

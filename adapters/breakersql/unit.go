@@ -16,9 +16,10 @@ const handoffLimit = 10 * time.Millisecond
 // A unit is one checkout of a connection: a statement on the pool, a Tx or a Conn. The breaker may refuse its start,
 // and nothing after that. The zero value has not started.
 type unit struct {
-	admitted bool
-	counted  bool // a call of it has ended
-	handoff  handoff
+	admitted   bool
+	counted    bool // a call of it has ended
+	overlapped bool // it ran a statement while the rows of another were open
+	handoff    handoff
 }
 
 // A handoff carries the breaker's answer from a step that leads up to a statement, such as a dial, to the next step. So

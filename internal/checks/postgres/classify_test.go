@@ -26,7 +26,7 @@ func TestClassifyKnowsTheDriversErrors(t *testing.T) {
 			sent(1053, "08S01"), sent(1114, "HY000"), sent(3024, "HY000"), sent(1043, "08S01"),
 			pgconn.ErrConnClosed, &pgconn.PgError{Code: "08P01", Severity: "FATAL"},
 		},
-		circuitbreaker.Ignored: {mysql.ErrPktTooLarge, mysql.ErrBusyBuffer},
+		circuitbreaker.Ignored: {mysql.ErrPktTooLarge, mysql.ErrBusyBuffer, sent(1290, "HY000"), sent(1836, "HY000"), sent(1036, "HY000")},
 	} {
 		for _, err := range errs {
 			if got := breakersql.Classify(fmt.Errorf("wrapped: %w", err)); got != want {
