@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/bench/worlds/peers"
 )
 
 var (
 	errDown = errors.New("down")
-	errBusy = errors.New("too busy") // the upstream shed the call
+	errBusy = peers.ErrBusy
 )
 
 // A retryAfter is errBusy with a Retry-After header.
@@ -50,9 +52,8 @@ type caller struct {
 type call struct {
 	*caller
 	dice
-	process int
-	parent  context.Context // optional; only its values are used
-	then    func(error)     // optional; runs after the call has ended or been refused
+	parent context.Context // optional; only its values are used
+	then   func(error)     // optional; runs after the call has ended or been refused
 
 	world    *world
 	permit   permit
@@ -73,7 +74,7 @@ func (w *world) send(c *call) {
 	c.world, c.sent = w, w.now
 	w.advanceClock()
 	var refusal error
-	if c.permit, refusal = w.breakers[c.process](c); refusal != nil {
+	if c.permit, refusal = w.breaker(c); refusal != nil {
 		c.finish(refused, refusal)
 		return
 	}

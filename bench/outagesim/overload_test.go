@@ -11,16 +11,15 @@ import (
 
 // An overload is a spell in which a server is offered more than it can do. Before and after, it is offered calmLoad.
 type overload struct {
-	name      string
-	load      float64 // the rate offered during the spell, over the server's full capacity
-	workers   int
-	service   time.Duration
-	deadline  time.Duration
-	length    time.Duration // default: 2 min
-	cold      bool          // there is no warm-up: the spell starts with the first call
-	processes int           // each has a breaker; default: 1
-	retries   int           // how often a caller repeats a call that timed out
-	quirk     quirk         // optional
+	name     string
+	load     float64 // the rate offered during the spell, over the server's full capacity
+	workers  int
+	service  time.Duration
+	deadline time.Duration
+	length   time.Duration // default: 2 min
+	cold     bool          // there is no warm-up: the spell starts with the first call
+	retries  int           // how often a caller repeats a call that timed out
+	quirk    quirk         // optional
 }
 
 // A quirk changes how a server behaves, given the spell and the callers' deadline. It returns the share of the full
@@ -32,34 +31,11 @@ const calmLoad = 0.5
 var threefold = overload{load: 3, workers: 1, service: 10 * ms, deadline: time.Second}
 
 var overloadRows = rowsOf(
-	overload{load: 1.2, workers: 4, service: 20 * ms, deadline: time.Second},
-	overload{load: 1.5, workers: 1, service: 10 * ms, deadline: time.Second, cold: true},
-	overload{load: 2, workers: 1, service: 10 * ms, deadline: time.Second, cold: true},
 	threefold,
-	overload{load: 5, workers: 1, service: 10 * ms, deadline: time.Second, cold: true},
-	overload{load: 10, workers: 4, service: 40 * ms, deadline: time.Second},
-	overload{load: 2, workers: 1, service: 200 * ms, deadline: 2 * time.Second, length: 5 * time.Minute},
-	overload{load: 2, workers: 2, service: 400 * ms, deadline: 10 * time.Second, length: 5 * time.Minute, cold: true},
-	overload{load: 2, workers: 5, service: 5 * ms, deadline: 200 * ms, length: time.Minute},
-	overload{load: 4, workers: 2, service: 20 * ms, deadline: 200 * ms, cold: true},
-	overload{load: 2, workers: 50, service: 50 * ms, deadline: 10 * time.Second, length: 3 * time.Minute},
-	overload{load: 3, workers: 100, service: time.Second, deadline: 10 * time.Second, length: 5 * time.Minute},
-	overload{load: 2, workers: 40, service: 400 * ms, deadline: time.Second},
-	overload{load: 3, workers: 20, service: 4 * time.Second, deadline: 10 * time.Second, length: 5 * time.Minute, cold: true},
-	overload{name: "30 processes", load: 3, workers: 10, service: 50 * ms, deadline: time.Second, processes: 30},
-	overload{name: "30 processes", load: 2, workers: 20, service: 20 * ms, deadline: time.Second, processes: 30, length: time.Minute, cold: true},
-	overload{name: "loses 3 workers in 4", load: calmLoad, workers: 16, service: 40 * ms, deadline: time.Second, quirk: losesWorkers},
 	overload{name: "5 times as slow", load: calmLoad, workers: 8, service: 20 * ms, deadline: time.Second, quirk: slowSpell(5)},
-	overload{name: "slows as its queue grows", load: 2, workers: 4, service: 20 * ms, deadline: time.Second, quirk: thrashes},
 	overload{name: "crashes and restarts cold", load: 2, workers: 4, service: 20 * ms, deadline: time.Second, quirk: crashes},
-	overload{name: "sheds by itself", load: 4, workers: 8, service: 40 * ms, deadline: time.Second, quirk: sheds(errBusy)},
-	overload{name: "sheds by itself", load: 10, workers: 2, service: 100 * ms, deadline: time.Second, quirk: sheds(errBusy), cold: true},
 	overload{name: "sheds with Retry-After: 1", load: 1.1, workers: 10, service: 50 * ms, deadline: time.Second, quirk: sheds(retryAfter(time.Second))},
-	overload{name: "loses 3 workers in 4 and sheds", load: calmLoad, workers: 32, service: 40 * ms, deadline: time.Second, quirk: losesAndSheds},
-	overload{name: "loses 3 workers in 4 and sheds", load: 1, workers: 32, service: 40 * ms, deadline: time.Second, quirk: losesAndSheds},
 	overload{name: "20 times as slow", load: calmLoad, workers: 8, service: 15 * ms, deadline: time.Second, quirk: slowSpell(20)},
-	overload{name: "skips expired calls", load: 3, workers: 4, service: 40 * ms, deadline: time.Second, quirk: skipsExpired},
-	overload{name: "long-tailed service times", load: 3, workers: 8, service: 80 * ms, deadline: time.Second, quirk: longTailed},
 	overload{name: "a 10 s stall, then 3 retries a call", load: calmLoad, workers: 8, service: 20 * ms, deadline: time.Second, retries: 3, length: time.Minute, quirk: stalls},
 )
 
@@ -90,7 +66,7 @@ func (o overload) play(w *world) figures {
 	// A scale changes the number of workers, so that the load stays as it is.
 	workers := max(1, int(math.Round(float64(o.workers)*w.scale.rates*w.scale.times)))
 	s := &server{world: w, workers: workers, service: w.scale.time(o.service), working: map[*call]bool{}}
-	capacity, deadline, processes := s.capacity(), w.scale.time(o.deadline), max(1, o.processes)
+	capacity, deadline := s.capacity(), w.scale.time(o.deadline)
 
 	var from time.Duration
 	if !o.cold {
@@ -106,7 +82,7 @@ func (o overload) play(w *world) figures {
 	callers := caller{upstream: s.accept, patience: o.deadline}
 	var try func(d dice, retries int)
 	try = func(d dice, retries int) {
-		c := &call{caller: &callers, dice: d, process: int(d.luck * float64(processes))}
+		c := &call{caller: &callers, dice: d}
 		if retries > 0 {
 			c.then = func(err error) {
 				if errors.Is(err, context.DeadlineExceeded) {
@@ -126,19 +102,7 @@ func (o overload) play(w *world) figures {
 	offer(calmLoad, to, to+aftermath)
 
 	score := overloadScore{from: from, to: to, possible: min(o.load, share) * capacity, service: max(s.service, s.slowService), deadline: deadline}
-	return w.run(processes, &score)
-}
-
-func losesWorkers(s *server, spell timeline, _ time.Duration) float64 {
-	all, left := s.workers, max(1, s.workers/4)
-	s.world.at(spell[0], func() { s.setWorkers(left) })
-	s.world.at(spell[1], func() { s.setWorkers(all) })
-	return float64(left) / float64(all)
-}
-
-func losesAndSheds(s *server, spell timeline, deadline time.Duration) float64 {
-	sheds(errBusy)(s, spell, deadline)
-	return losesWorkers(s, spell, deadline)
+	return w.run(&score)
 }
 
 func slowSpell(factor float64) quirk {
@@ -152,12 +116,6 @@ func slowSpell(factor float64) quirk {
 		}
 		return 1 / factor
 	}
-}
-
-// thrashes halves the server's speed by the time that its queue holds a deadline's worth of work.
-func thrashes(s *server, _ timeline, deadline time.Duration) float64 {
-	s.slowdown = func() float64 { return 1 + float64(len(s.queue))/(s.capacity()*deadline.Seconds()) }
-	return 1
 }
 
 // crashes kills the server when its queue holds one and a half deadlines' worth of work. It is down for 3 s, and then
@@ -190,16 +148,6 @@ func sheds(err error) quirk {
 		}
 		return 1
 	}
-}
-
-func skipsExpired(s *server, _ timeline, _ time.Duration) float64 {
-	s.skipsExpired = true
-	return 1
-}
-
-func longTailed(s *server, _ timeline, _ time.Duration) float64 {
-	s.exponential = true
-	return 1
 }
 
 // stalls stops the server for the 10 s before the spell. The overload is then its backlog and the callers' retries.

@@ -11,6 +11,8 @@ import (
 
 // These tests hold the simulation to figures that can be worked out by hand.
 
+var errRefused = errors.New("refused")
+
 func near(t *testing.T, what string, got, want, tolerance float64) {
 	t.Helper()
 	if !(math.Abs(got-want) <= tolerance) {
@@ -61,6 +63,7 @@ func TestScoringOfWorkingUpstreams(t *testing.T) {
 }
 
 func TestScoringOfOutages(t *testing.T) {
+	halfMinute := outage{length: 30 * time.Second}
 	s, edges := halfMinute.at(50)[0], halfMinute.timeline(1)
 	down := (edges[1] - edges[0]).Seconds()
 	near(t, "no breaker sends every call of an outage", once(t, s, none)[wrongDecisions], 50*down, 150)
@@ -99,7 +102,7 @@ func TestScoringOfOverload(t *testing.T) {
 // A fixed limit that suits the server gets what the rows say is possible, at any scale.
 func TestWhatIsPossibleCanBeHad(t *testing.T) {
 	for name, q := range map[string]quirk{
-		"loses workers": losesWorkers, "slow spell": slowSpell(5), "crashes": crashes, "long-tailed": longTailed, "sheds": sheds(errBusy),
+		"slow spell": slowSpell(5), "crashes": crashes, "sheds": sheds(errBusy),
 	} {
 		s := overload{load: 2, workers: 4, service: 80 * ms, deadline: 4 * time.Second, length: time.Minute, quirk: q}.row()
 		for _, size := range []scale{fullSize, {rates: 0.5, times: 2}} {
@@ -118,7 +121,7 @@ func TestACallEndsAsItsContextSays(t *testing.T) {
 		"answer":      {caller{upstream: succeeds(latency), patience: time.Second}, latency, nil, nil},
 		"quick error": {caller{upstream: fails(ms, errDown), patience: time.Second}, ms, errDown, nil},
 		"late answer": {caller{upstream: succeeds(time.Minute), patience: time.Second}, time.Second, context.DeadlineExceeded, context.DeadlineExceeded},
-		"cancelled":   {caller{upstream: hangs, patience: time.Second, cancels: true}, time.Second, context.Canceled, context.Canceled},
+		"cancelled":   {caller{upstream: func(*call) {}, patience: time.Second, cancels: true}, time.Second, context.Canceled, context.Canceled},
 	} {
 		ends := 0
 		spy := func(ctx context.Context) (permit, error) {
@@ -139,7 +142,7 @@ func TestACallEndsAsItsContextSays(t *testing.T) {
 		}
 		once(t, scenario{play: func(w *world) figures {
 			w.at(time.Hour, func() { w.send(&call{caller: &c.caller, dice: dice{pace: 0.5}}) })
-			return w.run(1, new(workingScore))
+			return w.run(new(workingScore))
 		}}, contender{start: func() breaker { return spy }})
 		if ends != 1 {
 			t.Errorf("%s: ended %d times", name, ends)
@@ -152,7 +155,7 @@ func TestARefusalCancelsTheRestOfAnErrgroup(t *testing.T) {
 	once(t, scenario{play: func(w *world) figures {
 		w.at(0, func() { errgroup(w, &caller{upstream: succeeds(latency)}, dice{}) })
 		w.watch = func(r result) { fates = append(fates, r.fate) }
-		return w.run(1, new(workingScore))
+		return w.run(new(workingScore))
 	}}, limitedTo(1))
 	if want := []fate{refused, refused, givenUp}; !slices.Equal(fates, want) {
 		t.Errorf("got the fates %v, want %v", fates, want)

@@ -1,22 +1,17 @@
 package outagesim
 
-import (
-	"math"
-	"time"
-)
+import "time"
 
-// A server is an upstream with a number of workers, who take calls from one queue in order. Unless it is told
-// otherwise, its queue has no limit and it works on calls whose callers have given up.
+// A server is an upstream with a number of workers, who take calls from one queue in order. It works on calls whose
+// callers have given up and, unless it is told otherwise, its queue has no limit.
 type server struct {
 	world       *world
 	workers     int
 	service     time.Duration // the mean time that a worker spends on a call
 	slowService time.Duration // the service time during a slow spell, if there is one
 
-	exponential  bool           // service times have a long tail, and are not within half of the mean
-	skipsExpired bool           // it drops a queued call whose caller has given up
-	slowdown     func() float64 // optional; multiplies the service time of a call that starts now
-	turnAway     func() error   // optional; an error to answer a new call with, at once
+	slowdown func() float64 // optional; multiplies the service time of a call that starts now
+	turnAway func() error   // optional; an error to answer a new call with, at once
 
 	queue   []*call
 	working map[*call]bool
@@ -41,9 +36,6 @@ func (s *server) dispatch() {
 	for len(s.working) < s.workers && len(s.queue) > 0 {
 		c := s.queue[0]
 		s.queue = s.queue[1:]
-		if c.over && s.skipsExpired {
-			continue
-		}
 		s.working[c] = true
 		s.world.at(s.world.now+s.timeFor(c), func() {
 			delete(s.working, c)
@@ -55,9 +47,6 @@ func (s *server) dispatch() {
 
 func (s *server) timeFor(c *call) time.Duration {
 	d := c.about(s.service)
-	if s.exponential {
-		d = times(s.service, -math.Log1p(-c.pace))
-	}
 	if s.slowdown != nil {
 		d = times(d, s.slowdown())
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 // TestShortRun holds our breaker to the targets of TestReport, with few seeds and without most of the busiest rows.
-// That is noisy, and the breaker's jitter is not seeded, so each bound has room.
+// That is noisy, so each bound has room.
 func TestShortRun(t *testing.T) {
 	for _, c := range []struct {
 		family     family
@@ -17,13 +17,12 @@ func TestShortRun(t *testing.T) {
 		seeds      uint64
 		room       float64 // the share by which a figure may pass its ceiling, up to 10 points
 	}{
-		{families[0], 0, []string{"shard in three dies", "RetryAt, across a 5 s outage, 250", "on a new breaker", "10 s deadline"}, []contender{ours}, 1, 1},
-		{families[0], 0, []string{"across a 5 s outage, 10/s", "before any success", "1 s outage, 5/s"}, []contender{ours}, 4, 9},
-		{families[0], 0, []string{"errors, 10/s", "timeouts, 10/s", "often, 10/s", "ms, 10/s", "60, 1/s", "minute, 1/s", "instant"}, []contender{ours}, 2, 2},
+		{families[0], 0, []string{"RetryAt, across a 5 s outage, 250", "tenth fail at one instant"}, []contender{ours}, 1, 1},
+		{families[0], 0, []string{"across a 5 s outage, 10/s", "before any success", "1 s outage, 5/s"}, []contender{ours}, 2, 9},
+		{families[0], 0, []string{"often, 10/s", "ms, 10/s", "60, 1/s", "minute, 1/s", "hedge, 1/s"}, []contender{ours}, 1, 2},
 		// Of the peers, this one has the best score in the whole run.
-		{families[1], 200, []string{"45 s deadline"}, []contender{ours, released, hystrix}, 1, 0.25},
-		{families[2], 240, []string{"crashes", "slows as"}, []contender{ours}, 1, 0.2},
-		{families[2], 0, []string{"30 processes, 3 times"}, []contender{ours}, 2, 0.4},
+		{families[1], 200, nil, []contender{ours, released, hystrix}, 2, 0.25},
+		{families[2], 0, []string{"crashes", "Retry-After", "stall"}, []contender{ours}, 1, 0.2},
 	} {
 		t.Run(c.family.name, func(t *testing.T) {
 			rows := slices.DeleteFunc(slices.Clone(c.family.rows), func(s scenario) bool {

@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	tracePattern  = flag.String("trace", "", "run TestTrace, on the first row whose name matches this regular expression")
+	tracePattern  = flag.String("timeline", "", "run TestTrace, on the first row whose name matches this regular expression")
 	traceInterval = flag.Duration("interval", time.Second, "the time that one line of the trace covers")
 	traceSeed     = flag.Uint64("seed", 0, "the seed of the trace")
 )
@@ -48,10 +48,10 @@ type note struct {
 	text string
 }
 
-// TestTrace prints one run of our breaker. Where there are several processes, the transitions are the first one's.
+// TestTrace prints one run of our breaker.
 func TestTrace(t *testing.T) {
 	if *tracePattern == "" {
-		t.Skip("a trace runs with -trace")
+		t.Skip("a trace runs with -timeline")
 	}
 	if *traceInterval <= 0 {
 		t.Fatalf("-interval %v must be positive", *traceInterval)
@@ -64,22 +64,20 @@ func TestTrace(t *testing.T) {
 	w := world{seed: *traceSeed, scale: chosenScale(t)}
 	w.contender.start = func() breaker {
 		cb := circuitbreaker.MustNew(circuitbreaker.Settings{})
-		if len(w.breakers) == 0 {
-			limit := 0
-			w.watch = func(r result) {
-				calls.add(r)
-				if now := cb.Snapshot().Limit; now != limit {
-					mu.Lock()
-					defer mu.Unlock()
-					limit, notes = now, append(notes, note{r.ended, fmt.Sprint("limit ", now)})
-				}
-			}
-			cb.OnTransition(func(tr circuitbreaker.Transition) {
+		limit := 0
+		w.watch = func(r result) {
+			calls.add(r)
+			if now := cb.Snapshot().Limit; now != limit {
 				mu.Lock()
 				defer mu.Unlock()
-				notes = append(notes, note{time.Since(w.start), describe(tr)})
-			})
+				limit, notes = now, append(notes, note{r.ended, fmt.Sprint("limit ", now)})
+			}
 		}
+		cb.OnTransition(func(tr circuitbreaker.Transition) {
+			mu.Lock()
+			defer mu.Unlock()
+			notes = append(notes, note{time.Since(w.start), describe(tr)})
+		})
 		return viaOurs(cb)
 	}
 	w.play(t, s)

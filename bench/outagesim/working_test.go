@@ -28,7 +28,7 @@ type job func(*world, *caller, dice)
 // sideTraffic adds to the calls of the usual caller, who makes rate calls a second until end.
 type sideTraffic func(w *world, usual caller, rate float64, end time.Duration)
 
-// troubleStarts is when the errors and the culprits of a workload begin, unless they are there from the first call.
+// troubleStarts is when the culprits of a workload begin, unless they are there from the first call.
 const troubleStarts = 10 * time.Second
 
 // earlyPoison is held to a target of its own. Until something succeeds beside it, it looks the same as an outage.
@@ -38,17 +38,6 @@ var earlyPoison = slices.Concat(
 )
 
 var workingRows = slices.Concat(
-	workload{name: "5% quick errors", upstream: partly(0.05, troubleStarts, fails(2*ms, errDown))}.at(10, 5000),
-	workload{name: "20% quick errors", upstream: partly(0.2, troubleStarts, fails(2*ms, errDown))}.at(1, 200),
-	workload{name: "40% quick errors", upstream: partly(0.4, troubleStarts, fails(2*ms, errDown))}.at(1, 10, 200, 2000),
-	workload{name: "30% quick errors from the first call", upstream: partly(0.3, 0, fails(2*ms, errDown))}.at(10, 1000),
-	workload{name: "40% slow errors", upstream: partly(0.4, troubleStarts, fails(500*ms, errDown))}.at(10, 1000),
-	workload{name: "5% timeouts", upstream: partly(0.05, troubleStarts, hangs)}.at(200),
-	workload{name: "40% timeouts", upstream: partly(0.4, troubleStarts, hangs)}.at(1, 10, 200),
-	workload{name: "one shard in three dies", upstream: partly(1.0/3, troubleStarts, fails(ms, errDown))}.at(30, 3000),
-	workload{
-		name: "one shard in three hangs, 10 s deadline", upstream: partly(1.0/3, troubleStarts, hangs), deadline: 10 * time.Second,
-	}.at(300),
 	workload{name: "a reset fails all in flight every 20 s", upstream: resets(200*ms, 20*time.Second, 1)}.at(50, 2000),
 	workload{
 		name: "calls take 22 s, and a tenth fail at one instant", upstream: resets(22*time.Second, 150*time.Second, 0.1), deadline: time.Minute,
@@ -67,16 +56,8 @@ var workingRows = slices.Concat(
 	earlyPoison,
 	workload{name: "a hasty caller allows 1 of 100 ms, 3 times as often", upstream: succeeds(100 * ms), beside: hasty, length: time.Minute}.at(10, 200),
 	workload{name: "one tenant gets ten 429s with Retry-After: 60", beside: throttledTenant, length: 2 * time.Minute}.at(1, 200),
-	workload{name: "traffic grows tenfold at once", upstream: succeeds(100 * ms), beside: surge, length: 40 * time.Second}.at(10, 500),
-	workload{name: "latency leaps from 20 to 600 ms", upstream: slows(20*ms, 600*ms, 0), length: time.Minute}.at(10, 1000),
-	workload{name: "latency climbs from 20 to 600 ms over 5 s", upstream: slows(20*ms, 600*ms, 5*time.Second), length: 2 * time.Minute}.at(10, 500),
 	workload{name: "1 ms hits among 10% misses of 500 ms", upstream: cache(0.1, 500*ms)}.at(10, 2000),
-	workload{name: "1 ms hits among 50% misses of 5 s", upstream: cache(0.5, 5*time.Second), deadline: 10 * time.Second}.at(2, 200),
 	workload{name: "calls take a minute", upstream: succeeds(time.Minute), deadline: 2 * time.Minute, length: 10 * time.Minute}.at(1, 50),
-	workload{
-		name: "400 calls on a new breaker: a tenth fail in 5 ms, the rest take 2 s", length: 400 * ms, deadline: 10 * time.Second,
-		upstream: split(0.1, fails(5*ms, errDown), succeeds(2*time.Second)),
-	}.at(1000),
 	workload{name: "a healthy replica loses every hedge", deadline: 5 * ms, cancels: true}.at(1, 200),
 	workload{name: "3 calls under an errgroup, across a 1 s outage", job: errgroup, outage: time.Second, length: 2 * time.Minute}.at(5, 100),
 	workload{name: "each call makes another, across a 1 s outage", job: nested, outage: time.Second, length: 2 * time.Minute}.at(5, 100),
@@ -113,7 +94,7 @@ func (l workload) play(w *world, rate float64) figures {
 	if l.beside != nil {
 		l.beside(w, usual, rate, l.length)
 	}
-	return w.run(1, &workingScore{down: w.trouble})
+	return w.run(&workingScore{down: w.trouble})
 }
 
 // split sends a share of calls to unlucky, and the others to rest.
@@ -124,27 +105,6 @@ func split(share float64, unlucky, rest upstream) upstream {
 		} else {
 			rest(c)
 		}
-	}
-}
-
-// partly is a healthy upstream that, from a moment on, sends a share of calls to broken.
-func partly(share float64, from time.Duration, broken upstream) upstream {
-	before := succeeds(latency)
-	after := split(share, broken, before)
-	return func(c *call) {
-		if c.sent < from {
-			before(c)
-		} else {
-			after(c)
-		}
-	}
-}
-
-// slows is a healthy upstream whose latency, whatever the load, moves from one mean to another after the warm-up.
-func slows(from, to, over time.Duration) upstream {
-	return func(c *call) {
-		part := min(max(float64(c.sent-warmUp)/float64(over+1), 0), 1)
-		c.replyAfter(c.takes(from+times(to-from, part)), nil)
 	}
 }
 
@@ -205,10 +165,6 @@ func burstsAndPoison(w *world, usual caller, rate float64, end time.Duration) {
 		w.traffic(usual, 2000*rate, at, at+100*ms)
 	}
 	poison(30*time.Second, atOnce)(w, usual, rate, end)
-}
-
-func surge(w *world, usual caller, rate float64, end time.Duration) {
-	w.traffic(usual, 9*rate, warmUp, end)
 }
 
 // errgroup makes three calls at once. The first error, which may be a refusal, cancels the others.

@@ -38,13 +38,13 @@ type world struct {
 
 	trouble timeline // set by the scenario
 
-	start    time.Time
-	now      time.Duration
-	clock    time.Duration // the bubble's time, which trails now until a breaker is called
-	events   eventQueue
-	streams  uint64
-	breakers []breaker // one for each process
-	score    scorer
+	start   time.Time
+	now     time.Duration
+	clock   time.Duration // the bubble's time, which trails now until the breaker is called
+	events  eventQueue
+	streams uint64
+	breaker breaker
+	score   scorer
 }
 
 // play runs s in a bubble of its own.
@@ -61,12 +61,9 @@ func (w *world) play(t *testing.T, s scenario) (f figures) {
 	return f
 }
 
-// run gives each process a breaker, and plays events until none is left.
-func (w *world) run(processes int, score scorer) figures {
-	for range processes {
-		time.Sleep(time.Nanosecond) // go-zero seeds its dice with the time
-		w.breakers = append(w.breakers, w.contender.start())
-	}
+// run starts the breaker, and plays events until none is left.
+func (w *world) run(score scorer) figures {
+	w.breaker = w.contender.start()
 	w.start, w.score = time.Now(), score
 	for len(w.events) > 0 {
 		e := w.events.pop()
@@ -79,7 +76,7 @@ func (w *world) run(processes int, score scorer) figures {
 // at schedules do.
 func (w *world) at(at time.Duration, do func()) { w.events.push(event{at, do}) }
 
-// advanceClock brings the time that the breakers see up to now, and fires their timers on the way.
+// advanceClock brings the time that the breaker sees up to now, and fires its timers on the way.
 func (w *world) advanceClock() {
 	time.Sleep(w.now - w.clock)
 	w.clock = w.now

@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
+	"github.com/circuitbreaker/circuitbreaker/bench/worlds/peers"
 )
 
 var (
 	errFailed  = errors.New("failed")
-	errBusy    = errors.New("too busy") // the upstream shed the call
-	errRefused = errors.New("refused")  // stands in for the refusal of a peer that returns none
+	errBusy    = peers.ErrBusy
+	errRefused = errors.New("refused")
 )
 
 // A deadlineKind is how a caller's patience shows.

@@ -38,9 +38,10 @@ func TestLossesRunFromTheBestToTheWorst(t *testing.T) {
 		}
 
 		d, loss = overloaded.world(seed, nil)
-		backlog := d.backlog(d.fewestWorkers())
-		best = min(loss(d.playIdeal(int(0.1*backlog))), loss(d.playIdeal(int(0.4*backlog))))
-		worst = loss(d.play(t, refusesAll))
+		best, worst = 1, loss(d.play(t, refusesAll))
+		for _, share := range []float64{0.02, 0.15, 0.4} { // not the limits by which the capacity is measured
+			best = min(best, loss(d.playIdeal(int(share*d.backlog(d.fewestWorkers())))))
+		}
 		if best > 0.1 || worst != 1 {
 			t.Errorf("overloaded %d: a short queue loses %g, and refusing all loses %g", seed, best, worst)
 		}
