@@ -32,42 +32,27 @@ type Settings struct {
 
 // Apply returns base with each field that s sets. It validates nothing: [circuitbreaker.New] does.
 func (s Settings) Apply(base circuitbreaker.Settings) circuitbreaker.Settings {
-	set(&base.ConsecutiveFailures, s.ConsecutiveFailures)
-	set(&base.FailureRate, s.FailureRate)
-	set(&base.MinCalls, s.MinCalls)
-	set((*Duration)(&base.Window), s.Window)
-	set(&base.WindowCalls, s.WindowCalls)
-	set((*Duration)(&base.OpenTimeout), s.OpenTimeout)
-	set((*Duration)(&base.MaxOpenTimeout), s.MaxOpenTimeout)
-	set(&base.MaxProbes, s.MaxProbes)
-	set(&base.ProbeSuccesses, s.ProbeSuccesses)
-	set(&base.ProbeFailures, s.ProbeFailures)
-	set((*Duration)(&base.ProbeLease), s.ProbeLease)
-	set((*Duration)(&base.RampUp), s.RampUp)
-	set((*Duration)(&base.SlowCall), s.SlowCall)
-	set((*Duration)(&base.CallTimeout), s.CallTimeout)
-	set(&base.MaxConcurrent, s.MaxConcurrent)
-	set(&base.DryRun, s.DryRun)
+	s.copyTo(&base, func(field, value reflect.Value) { field.Set(value.Convert(field.Type())) })
 	return base
-}
-
-func set[T any](field, value *T) {
-	if value != nil {
-		*field = *value
-	}
 }
 
 // over returns base with a copy of each field that s sets.
 func (s Settings) over(base Settings) Settings {
-	from, to := reflect.ValueOf(s), reflect.ValueOf(&base).Elem()
+	s.copyTo(&base, func(field, value reflect.Value) {
+		field.Set(reflect.New(value.Type()))
+		field.Elem().Set(value)
+	})
+	return base
+}
+
+// copyTo calls set with each value that s has, and the field of the same name in the struct that target points to.
+func (s Settings) copyTo(target any, set func(field, value reflect.Value)) {
+	from, to := reflect.ValueOf(s), reflect.ValueOf(target).Elem()
 	for i := range from.NumField() {
-		if field := from.Field(i); !field.IsNil() {
-			copied := reflect.New(field.Type().Elem())
-			copied.Elem().Set(field.Elem())
-			to.Field(i).Set(copied)
+		if pointer := from.Field(i); !pointer.IsNil() {
+			set(to.FieldByName(from.Type().Field(i).Name), pointer.Elem())
 		}
 	}
-	return base
 }
 
 // clone returns a copy that shares no pointer with s, since decoders write through the pointers that they find.

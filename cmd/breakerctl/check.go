@@ -36,7 +36,7 @@ func (checkCommand) Help() string {
 func (c checkCommand) Run(ctx context.Context, g *globals) error {
 	probe, err := c.probe()
 	if err != nil {
-		return usageError{err}
+		return usage(err)
 	}
 	// The health check does not wait for a probe that is out of time, but the program must, or it could end before
 	// it has killed a command.
@@ -57,7 +57,7 @@ func (c checkCommand) Run(ctx context.Context, g *globals) error {
 	}
 
 	if err := start(health, doneContext(), r.local); err != nil && !errors.Is(err, context.Canceled) {
-		return usageError{err}
+		return usage(err)
 	}
 	if c.Name.isPattern() {
 		return errOneName

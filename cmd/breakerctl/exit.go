@@ -26,32 +26,29 @@ const (
 	exitInterrupted = 130
 )
 
-// A silentExit is an exit code that needs no complaint.
-type silentExit int
+// An exitError ends the program with a code of its own.
+type exitError struct {
+	error
+	code int
+}
 
-func (e silentExit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+// errSilent is for an exit code that needs no complaint.
+var errSilent = errors.New("nothing to report")
 
-var errInterrupted = errors.New("interrupted")
+func (e exitError) Unwrap() error { return e.error }
 
-// A usageError is a mistake in the arguments or the environment. Nothing has been changed.
-type usageError struct{ error }
+// usage is for a mistake in the arguments or the environment. Nothing has been changed.
+func usage(err error) error { return exitError{err, exitUsage} }
 
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+func usagef(format string, args ...any) error { return usage(fmt.Errorf(format, args...)) }
 
 func exitCode(err error) int {
-	if code, ok := errors.AsType[silentExit](err); ok {
-		return int(code)
-	}
-	if e, ok := errors.AsType[startError](err); ok {
+	if e, ok := errors.AsType[exitError](err); ok {
 		return e.code
 	}
 	switch {
 	case err == nil:
 		return exitOK
-	case errors.Is(err, errInterrupted):
-		return exitInterrupted
-	case errors.As(err, new(usageError)):
-		return exitUsage
 	case errors.Is(err, guard.ErrUnhealthy):
 		return exitUnhealthy
 	case errors.Is(err, fleet.ErrUnknown):

@@ -19,7 +19,7 @@ import (
 // characters, so none is taken for a path, printed, or left on the disk with its password.
 var plainName = regexp.MustCompile(`^[\pL\pM\pN ._+~()-]+$`)
 
-func findFolder(path string, create bool) (opener, error) {
+func openFolder(path string, create bool) (fleet.Store, error) {
 	path, err := expandHome(path)
 	if err != nil {
 		return nil, fmt.Errorf("the store: %w; give the whole path, such as /var/lib/breakers", err)
@@ -32,12 +32,12 @@ func findFolder(path string, create bool) (opener, error) {
 			return nil, fmt.Errorf("the store is no folder: give %s (a folder with punctuation in its name must exist)", storeForms)
 		}
 	}
-	return func(context.Context) (fleet.Store, error) {
+	return &lazyStore{open: func(context.Context) (fleet.Store, error) {
 		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && !create {
 			return nil, fmt.Errorf("the folder %s does not exist (check the path, or make it with --create)", conceal(path))
 		}
 		return filestore.New(path)
-	}, nil
+	}}, nil
 }
 
 // missingFolders returns the names of the folders that would have to be made for path.

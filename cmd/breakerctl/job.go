@@ -12,14 +12,8 @@ import (
 	"github.com/circuitbreaker/circuitbreaker"
 )
 
-// A startError says that a program could not be started, which is no fault of the upstream.
-type startError struct {
-	error
-	code int
-}
-
 // cannotStart keeps only the innermost cause, as the others quote the program, which may hold a password.
-func cannotStart(program string, err error) startError {
+func cannotStart(program string, err error) error {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}
@@ -28,7 +22,7 @@ func cannotStart(program string, err error) startError {
 		code = exitNotFound
 	}
 	const format = "%s is not a program that can be run: %w (no shell is used: give each argument apart)"
-	return startError{fmt.Errorf(format, programName(program), err), code}
+	return exitError{fmt.Errorf(format, programName(program), err), code}
 }
 
 // A job is the program that run guards. It has this process's input, output and process group, so a terminal and a
@@ -76,9 +70,9 @@ func (j job) run(permit *circuitbreaker.Permit) error {
 		permit.Fail(err)
 	}
 	if status, ok := j.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return silentExit(exitSignalBase + int(status.Signal()))
+		return exitError{errSilent, exitSignalBase + int(status.Signal())}
 	}
-	return silentExit(j.cmd.ProcessState.ExitCode())
+	return exitError{errSilent, j.cmd.ProcessState.ExitCode()}
 }
 
 // relay passes signals on to the job, and reports whether any asked it to stop.

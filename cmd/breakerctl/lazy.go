@@ -8,13 +8,10 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 )
 
-// An opener returns a store, unless its folder or table cannot be found just now.
-type opener func(context.Context) (fleet.Store, error)
-
 // A lazyStore tries to open its store at each use, until that works. So a job's result is counted in a store that was
 // away when the job began.
 type lazyStore struct {
-	open   opener
+	open   func(context.Context) (fleet.Store, error)
 	opened atomic.Pointer[fleet.Store]
 }
 

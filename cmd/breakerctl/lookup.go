@@ -74,7 +74,7 @@ func (s *store) getOrNew(ctx context.Context, n name) (fleet.Status, error) {
 	return fleet.Status{Name: n.text}, nil
 }
 
-// verify returns nil if n can be set. A damaged record can, as that replaces it.
+// verify returns nil if n can be set or watched. A damaged record can, as setting replaces it.
 func (s *store) verify(ctx context.Context, n name, create bool) error {
 	get := s.get
 	if create {

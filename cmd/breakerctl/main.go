@@ -65,9 +65,9 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once
 	err := run(ctx, os.Args[1:])
 	if errors.Is(err, context.Canceled) {
-		err = errInterrupted
+		err = exitError{errors.New("interrupted"), exitInterrupted}
 	}
-	if err != nil && !errors.As(err, new(silentExit)) {
+	if err != nil && !errors.Is(err, errSilent) {
 		complain(err)
 	}
 	os.Exit(exitCode(err))

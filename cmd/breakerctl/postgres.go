@@ -16,7 +16,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/fleet/sqlstore"
 )
 
-func findPostgres(raw, table string, create bool) (opener, error) {
+func openPostgres(raw, table string, create bool) (fleet.Store, error) {
 	config, err := postgresConfig(raw)
 	if err != nil {
 		return nil, fmt.Errorf("the store: %w", err)
@@ -30,11 +30,11 @@ func findPostgres(raw, table string, create bool) (opener, error) {
 	if _, err := records.List(doneContext()); !errors.Is(err, context.Canceled) {
 		return nil, fmt.Errorf("--table is %q: write table or schema.table, each of up to 63 letters, digits and underscores", conceal(table))
 	}
-	return func(ctx context.Context) (fleet.Store, error) {
-		if create {
-			return records, nil
-		}
-		// The store would make a table that is missing. It would then be the operator's, and out of the service's reach.
+	if create {
+		return records, nil
+	}
+	// The store would make a table that is missing. It would then be the operator's, and out of the service's reach.
+	return &lazyStore{open: func(ctx context.Context) (fleet.Store, error) {
 		var exists bool
 		if err := db.QueryRowContext(ctx, "SELECT to_regclass($1) IS NOT NULL", table).Scan(&exists); err != nil {
 			return nil, fmt.Errorf("looking for the table in PostgreSQL: %w", err)
@@ -43,7 +43,7 @@ func findPostgres(raw, table string, create bool) (opener, error) {
 			return nil, fmt.Errorf("the table %s does not exist (check the database and --table, or make it with --create)", table)
 		}
 		return records, nil
-	}, nil
+	}}, nil
 }
 
 func postgresConfig(raw string) (*pgx.ConnConfig, error) {

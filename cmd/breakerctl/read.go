@@ -66,7 +66,7 @@ func (c watchCommand) Run(ctx context.Context, g *globals) error {
 	}
 	names := make([]string, len(c.Names))
 	for i, n := range c.Names {
-		if _, err := s.get(ctx, n); err != nil && !errors.Is(err, fleet.ErrDamaged) {
+		if err := s.verify(ctx, n, false); err != nil {
 			return err
 		}
 		names[i] = n.text

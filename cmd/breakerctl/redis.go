@@ -20,14 +20,12 @@ import (
 // redisDialTimeout is go-redis's default, which it does not apply to a dialer of ours.
 const redisDialTimeout = 5 * time.Second
 
-func findRedis(raw, prefix string) (opener, error) {
+func openRedis(raw, prefix string) (fleet.Store, error) {
 	client, err := newRedisClient(raw)
 	if err != nil {
 		return nil, fmt.Errorf("the store: %w", err)
 	}
-	return func(context.Context) (fleet.Store, error) {
-		return redisstore.New(client, redisstore.Options{Prefix: prefix}), nil
-	}, nil
+	return redisstore.New(client, redisstore.Options{Prefix: prefix}), nil
 }
 
 func newRedisClient(raw string) (redis.UniversalClient, error) {

@@ -50,7 +50,7 @@ func (c runCommand) Run(ctx context.Context, g *globals) error {
 		Name: c.Name.text, ConsecutiveFailures: c.Failures, OpenTimeout: c.OpenFor, ProbeLease: c.OpenFor,
 	})
 	if err != nil {
-		return usageError{err}
+		return usage(err)
 	}
 
 	s, err := g.open(c.Create)
@@ -104,5 +104,5 @@ func (c runCommand) skip(stored fleet.Status) error {
 		r := reportOf(stored)
 		complain(fmt.Errorf("skipped, as %s%s", r.summary(), r.comment()))
 	}
-	return silentExit(exitSkipped)
+	return exitError{errSilent, exitSkipped}
 }

@@ -118,7 +118,7 @@ func (c tripCommand) Run(ctx context.Context, g *globals) error {
 		}
 		names[i], err = parseName(arg)
 		if err != nil {
-			return usageError{err}
+			return usage(err)
 		}
 	}
 	return c.set(ctx, g, names, tripping(d))

@@ -24,18 +24,17 @@ type store struct {
 	timeout time.Duration
 }
 
-// open returns the store, or a usageError. It does not connect. A folder or a table that is missing is made, at the
+// open returns the store, or a mistake in the flags. It does not connect. A folder or a table that is missing is made, at the
 // first use, only if create is set.
 func (f storeFlags) open(create bool) (*store, error) {
-	open, err := f.find(create)
+	records, err := f.find(create)
 	if err != nil {
-		return nil, usageError{err}
+		return nil, usage(err)
 	}
-	records := &lazyStore{open: open}
 	return &store{admin: fleet.NewAdmin(records), records: records, timeout: f.StoreTimeout}, nil
 }
 
-func (f storeFlags) find(create bool) (opener, error) {
+func (f storeFlags) find(create bool) (fleet.Store, error) {
 	where := strings.TrimSpace(f.Store)
 	scheme, _, isURL := strings.Cut(strings.ToLower(where), "://")
 	isPostgres := isURL && (scheme == "postgres" || scheme == "postgresql")
@@ -50,11 +49,11 @@ func (f storeFlags) find(create bool) (opener, error) {
 	case f.Table != "" && !isPostgres:
 		return nil, errors.New("a table is for PostgreSQL, and the store is not PostgreSQL")
 	case isRedis:
-		return findRedis(where, f.Prefix)
+		return openRedis(where, f.Prefix)
 	case isPostgres:
-		return findPostgres(where, f.Table, create)
+		return openPostgres(where, f.Table, create)
 	}
-	return findFolder(where, create)
+	return openFolder(where, create)
 }
 
 const storeForms = "a folder, redis://host:port or postgres://user@host/database"
