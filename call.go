@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/timeout"
+	"github.com/circuitbreaker/circuitbreaker/internal/timer"
 )
 
 // Do runs fn unless cb refuses, and returns what fn returned, untouched. A refusal is a [*RejectedError]. If ctx
@@ -96,7 +96,7 @@ func (c *call) begin(ctx context.Context, cb *CircuitBreaker) error {
 	c.settings = settings
 	c.to = to
 	c.ticket = t
-	if t.began != 0 || settings.timed() {
+	if t.mark.Timed() || settings.timed() {
 		c.watch()
 	}
 	return nil
@@ -104,7 +104,7 @@ func (c *call) begin(ctx context.Context, cb *CircuitBreaker) error {
 
 // watch sets up a call that is timed, and starts the timer of CallTimeout.
 func (c *call) watch() {
-	c.began = c.ticket.began
+	c.began = c.ticket.mark.Began
 	if c.began == 0 {
 		c.began = c.cb.now()
 	}
@@ -167,7 +167,7 @@ func (c *call) elapsed() time.Duration {
 
 // allowed returns the nanoseconds that the call's deadline gave it, or 0 if it has none or its state has not timed it.
 func (c *call) allowed() float32 {
-	if c.ticket.began == 0 {
+	if !c.ticket.mark.Timed() {
 		return 0
 	}
 	deadline, ok := c.ctx.Deadline()
@@ -185,7 +185,7 @@ func (unheard) record(_ ticket, r result) Outcome { return r.outcome }
 
 // A callTimeout is the context of a call under CallTimeout, with what its timer needs to record a failure.
 type callTimeout struct {
-	timeout.Context
+	timer.Context
 	cb     *CircuitBreaker
 	to     recorder
 	ticket ticket

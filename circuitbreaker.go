@@ -13,6 +13,7 @@ package circuitbreaker
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,7 +23,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 	"github.com/circuitbreaker/circuitbreaker/internal/outage"
-	"github.com/circuitbreaker/circuitbreaker/internal/waitlist"
+	"github.com/circuitbreaker/circuitbreaker/internal/timer"
 )
 
 // historyLength is how many ended generations a breaker keeps.
@@ -38,22 +39,34 @@ type CircuitBreaker struct {
 	subscribers atomic.Pointer[subscribers]   // made when first needed
 	group       atomic.Pointer[Group]         // nil unless it is a member
 	observer    atomic.Pointer[hook.Observer] // nil unless it is shared
-	waiters     atomic.Pointer[waitlist.List] // made when first needed
+	waiters     atomic.Pointer[gate.Lines]    // made when first needed
 	health      health.Monitor
 
 	// mu is held to swap states. A healthy call never takes it, and users' code never runs under it.
 	mu      sync.Mutex
-	totals  Counts // of the generations that have ended, and of their late results
-	history []Generation
-	backoff outage.Backoff
-	outages *outage.Record // nil until the first
-	probes  atomic.Uint64  // over all generations
-	limited atomic.Bool    // as outages and the log last heard
-	evicted bool           // from its group
+	totals  Counts        // of the generations that have ended, and of their late results
+	past    *past         // call ownPast before writing to it
+	probes  atomic.Uint64 // over all generations
+	recent  outage.Recent
+	ticker  *timer.Timer // nil unless a tick is due
+	ticking atomic.Bool  // ticker is not nil, for reading without mu
+	failing bool         // as the log last heard
+	limited atomic.Bool  // as outages and the log last heard
+	evicted bool         // from its group
 
 	// The calls that MaxConcurrent counts, and the probes. Either may outlive its generation.
 	slots, probeSlots gate.Slots
 }
+
+// past is what a breaker keeps of its generations that have ended. One that has none does without, and stays small.
+type past struct {
+	history []Generation
+	backoff outage.Backoff
+	outages outage.Record
+}
+
+// noPast is read in place of a past that has not been made.
+var noPast past
 
 // New returns a closed breaker, or an error that names each setting that is wrong.
 func New(s Settings) (*CircuitBreaker, error) {
@@ -74,7 +87,7 @@ func MustNew(s Settings) *CircuitBreaker {
 
 func newBreaker(name string, s *Settings) *CircuitBreaker {
 	now := time.Now()
-	cb := &CircuitBreaker{name: name, epoch: now.Add(-1)}
+	cb := &CircuitBreaker{name: name, epoch: now.Add(-1), past: &noPast}
 	cb.settings.Store(s)
 	cb.enter(cb.newReset(ReasonNew), entry{number: 1, now: now})
 	return cb
@@ -101,13 +114,12 @@ func (cb *CircuitBreaker) History() []Generation {
 	cb.freshState()
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
-	return slices.Clone(cb.history)
+	return slices.Clone(cb.past.history)
 }
 
 // Snapshot returns the current generation and the lifetime totals, consistent with each other.
 func (cb *CircuitBreaker) Snapshot() Snapshot {
 	cb.freshState()
-	cb.refreshLimit()
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	d := cb.state().describe()
@@ -118,9 +130,21 @@ func (cb *CircuitBreaker) Snapshot() Snapshot {
 		DryRun:     cb.settings.Load().DryRun,
 		RetryAt:    d.retryAt,
 		Totals:     cb.totals.plus(d.Counts),
-		Trips:      cb.backoff.Trips,
+		Trips:      cb.past.backoff.Trips,
 		Limit:      cb.health.Limit(),
+		Usual:      cb.usual(d),
+		Recent:     cb.recentCalls(),
 	}
+}
+
+// usual goes by the time of an outage's start, as nothing is learned during one.
+func (cb *CircuitBreaker) usual(d description) Usual {
+	asOf := cb.now()
+	if d.down {
+		asOf = cb.clockAt(cb.past.backoff.Began)
+	}
+	rate, latency := cb.health.Usual(asOf)
+	return Usual{Rate: rate, Latency: latency}
 }
 
 // Trip opens the breaker for d, or for its usual period if d is not positive, after which it recovers as usual.
@@ -131,7 +155,7 @@ func (cb *CircuitBreaker) Trip(d time.Duration) { cb.trip(cb.newOpenFor(ReasonMa
 // In a fleet it is what this process has seen, not a command: others that are being served carry on.
 func (cb *CircuitBreaker) TripWithCause(d time.Duration, cause error) {
 	to := cb.newOpenFor(ReasonManual, d)
-	to.rule, to.err = RuleHealthCheck, cause
+	to.finding = finding{rule: RuleHealthCheck, err: cause}
 	cb.trip(to)
 }
 
@@ -141,28 +165,28 @@ func (cb *CircuitBreaker) trip(to *openState) {
 	}
 }
 
-// Wait returns nil when a call is worth trying: the breaker is neither open nor forced open, and has room for it as a
-// probe or under its limits. It returns ctx's error if that ends first.
+// Wait returns nil when a call of ctx's priority is worth trying: the breaker is neither open nor forced open, and has
+// room for it as a probe or under its limits. It returns ctx's error if that ends first.
 //
 // It is for a queue's worker, which should not take a job that it cannot do. Wait reserves nothing, so the call may
-// still be refused; then wait again. Waiters return one by one, a thousand within a second.
+// still be refused; then wait again. After a recovery waiters return one by one, at first at the upstream's usual rate,
+// and twice as quickly every four seconds while calls succeed.
 func (cb *CircuitBreaker) Wait(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if cb.waiters.Load().Empty() {
-		if ready, _ := cb.ready(); ready {
-			return nil
-		}
-		cb.waiters.CompareAndSwap(nil, waitlist.New())
+	priority := priorityOf(ctx)
+	if priority == PriorityEssential {
+		return nil
 	}
-	return cb.waiters.Load().Wait(ctx, cb.ready)
-}
-
-func (cb *CircuitBreaker) ready() (bool, time.Duration) {
-	settings := cb.settings.Load()
-	refusal, in := cb.freshState().wouldRefuse(0, settings)
-	return refusal == nil || refusal.waived(settings), in
+	ask := func() gate.Answer { return cb.freshState().wouldAdmit(priority, cb.settings.Load()) }
+	if cb.waiters.Load().Empty(priority.givesWay()) && ask().Ready {
+		return nil
+	}
+	if cb.waiters.Load() == nil {
+		cb.waiters.CompareAndSwap(nil, gate.NewLines())
+	}
+	return cb.waiters.Load().Wait(ctx, priority.givesWay(), ask)
 }
 
 // ForceOpen refuses every call, in a dry run too, until [CircuitBreaker.Reset] or [CircuitBreaker.ForceClosed].
@@ -183,7 +207,7 @@ func (cb *CircuitBreaker) Configure(s Settings) error {
 		return err
 	}
 	cb.configure(&s)
-	cb.noteLimit()
+	cb.deliver()
 	return nil
 }
 
@@ -192,11 +216,14 @@ func (cb *CircuitBreaker) configure(next *Settings) {
 	defer cb.mu.Unlock()
 	old := cb.settings.Swap(next)
 	cb.state().onConfigure(old, next)
+	cb.recordLimit()
 	cb.waiters.Load().Wake()
 }
 
 // now reads the breaker's clock, which is cheaper than time.Now and never reads 0.
 func (cb *CircuitBreaker) now() time.Duration { return time.Since(cb.epoch) }
+
+func (cb *CircuitBreaker) clockAt(t time.Time) time.Duration { return t.Sub(cb.epoch) }
 
 func (cb *CircuitBreaker) state() state { return *cb.current.Load() }
 
@@ -242,7 +269,7 @@ func (cb *CircuitBreaker) forceTransition(next state) {
 func (cb *CircuitBreaker) transition(from, to state) bool {
 	swapped := cb.swap(from, to)
 	if swapped {
-		cb.needSubscribers().queue.Deliver()
+		cb.deliver()
 	}
 	return swapped
 }
@@ -250,6 +277,7 @@ func (cb *CircuitBreaker) transition(from, to state) bool {
 // swap is the one place where the state changes. It does nothing if from is no longer current.
 func (cb *CircuitBreaker) swap(from, to state) bool {
 	swapped := cb.updateIfCurrent(from, func() bool {
+		cb.ownPast()
 		from.onLeave()
 		ended := from.describe().Generation
 		ended.End = time.Now()
@@ -260,6 +288,9 @@ func (cb *CircuitBreaker) swap(from, to state) bool {
 		cb.enter(to, entry{number: ended.Number + 1, now: ended.End, from: from})
 		entered := to.describe()
 		cb.announce(ended, entered, cb.updateOutage(ended.End, entered, before))
+		if !cb.evicted {
+			cb.armTicker()
+		}
 		cb.waiters.Load().Wake()
 		return true
 	})
@@ -288,18 +319,59 @@ func (cb *CircuitBreaker) enter(s state, e entry) {
 	cb.current.Store(&s)
 }
 
-func (cb *CircuitBreaker) remember(g Generation) {
-	if len(cb.history) == historyLength {
-		cb.history = slices.Delete(cb.history, 0, 1)
+func (cb *CircuitBreaker) ownPast() {
+	if cb.past == &noPast {
+		cb.past = new(past)
 	}
-	cb.history = append(cb.history, g)
+}
+
+func (cb *CircuitBreaker) remember(g Generation) {
+	if len(cb.past.history) == historyLength {
+		cb.past.history = slices.Delete(cb.past.history, 0, 1)
+	}
+	cb.past.history = append(cb.past.history, g)
+}
+
+// What follows is what the states ask of their breaker, beside its clock, its settings and its monitor. Those that a
+// state calls from onEnter, onLeave or onOpened run under the breaker's lock.
+
+func (cb *CircuitBreaker) noteTrip(now time.Time)          { cb.past.backoff.Trip(now, cb.totals.Rejected) }
+func (cb *CircuitBreaker) notePeriodBegan()                { cb.past.backoff.Periods++ }
+func (cb *CircuitBreaker) notePeriodEnded(d time.Duration) { cb.past.backoff.LastPeriod = d }
+
+func (cb *CircuitBreaker) noteClosed(now time.Time, byReset bool) {
+	cb.past.backoff.ClosedAt = now
+	if byReset {
+		cb.past.backoff.Forget()
+		cb.health.Forget()
+	}
+}
+
+func (cb *CircuitBreaker) noteProbe() {
+	cb.probes.Add(1)
+	cb.shareProbe()
+}
+
+// usualPeriod returns the length of an open period that begins now. The caller holds the breaker's lock.
+func (cb *CircuitBreaker) usualPeriod(now time.Time, retryAfter time.Duration) time.Duration {
+	return cb.past.backoff.Period(cb.settings.Load().periodLimits(), now, cb.totals.Rejected, cb.health.Rate(), retryAfter)
 }
 
 // contested reports whether the outage has refused more calls than one that waits for each period's end would make.
 func (cb *CircuitBreaker) contested() bool {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
-	return cb.totals.Rejected-cb.backoff.RefusedAtBegin > uint64(cb.backoff.Periods)
+	return cb.totals.Rejected-cb.past.backoff.RefusedAtBegin > uint64(cb.past.backoff.Periods)
+}
+
+// maxUnfinishedProbes returns how many probes may be running, their leases over or not. Together with the other calls
+// they exceed MaxConcurrent by MaxProbes at most.
+func (cb *CircuitBreaker) maxUnfinishedProbes(s *Settings) int {
+	if s.MaxConcurrent == 0 {
+		return math.MaxInt
+	}
+	free := max(s.MaxConcurrent-cb.slots.Held(), 0)
+	return free + min(s.maxProbes(), math.MaxInt-free)
 }
 
 func (cb *CircuitBreaker) free(s slot) {
@@ -323,12 +395,4 @@ func (cb *CircuitBreaker) countLate(o Outcome) {
 	case Ignored:
 		cb.totals.Ignored++
 	}
-}
-
-// countTrip notes that a closed state has given way to an open one. The caller holds the breaker's lock.
-func (cb *CircuitBreaker) countTrip(now time.Time) { cb.backoff.Trip(now, cb.totals.Rejected) }
-
-// usualPeriod returns the length of an open period that begins now. The caller holds the breaker's lock.
-func (cb *CircuitBreaker) usualPeriod(now time.Time, retryAfter time.Duration) time.Duration {
-	return cb.backoff.Period(cb.settings.Load().periodLimits(), now, cb.totals.Rejected, cb.health.Rate(), retryAfter)
 }

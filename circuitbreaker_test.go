@@ -40,8 +40,8 @@ func TestControlRetriesWhenOvertaken(t *testing.T) {
 // A state can end between the moment when a caller finds it current and the moment when it counts the call.
 func TestEndedStateHandsOnTheCall(t *testing.T) {
 	cb := MustNew(Settings{MaxConcurrent: 1})
-	for _, s := range []state{cb.newReset(ReasonManual), cb.newForcedOpen(ReasonManual), cb.newHalfOpen(nil)} {
-		cb.forceTransition(s)
+	for _, s := range []state{cb.newReset(ReasonManual), cb.newForcedOpen(ReasonManual), cb.newHalfOpen(finding{}, 0)} {
+		cb.transition(cb.state(), s)
 		cb.Reset()
 		_, _, refusal := s.execute(t.Context(), cb.settings.Load())
 		if held := cb.slots.Held() + cb.probeSlots.Held(); refusal != stale || held != 0 {

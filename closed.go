@@ -2,6 +2,8 @@ package circuitbreaker
 
 import (
 	"context"
+	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/gate"
@@ -9,17 +11,37 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/lru"
 )
 
-// closedState lets calls run, counts their results, and opens the breaker when its trip rule says so.
+// closedState lets calls run, counts their results, and opens the breaker when a trip rule is met. Short of that, it
+// refuses the calls that the upstream has no room for, those of low priority first.
 type closedState struct {
 	baseState
-	tripRule tripRule
+	wary      atomic.Bool  // it is ramping up or has had a failure lately, so priorities matter
+	givingWay atomic.Int32 // the calls of low priority that are waiting for the upstream, under a limit
+	rampUp    time.Duration
+	usualRate float64 // successes a second, before this generation
+	detector  health.Detector
+	rations   atomic.Pointer[rations]
+}
 
-	ramp    gate.Ramp
-	refusal closedRefusals
+// rations is what a closed state needs once there is not room for every call. It is made then, so that an idle breaker
+// stays small and a busy one allocates nothing.
+type rations struct {
+	demand   gate.Demand
+	budget   gate.Budget
+	refusals [atMaxConcurrent + 1]RejectedError
+}
+
+func (s *closedState) needRations() *rations {
+	if s.rations.Load() == nil {
+		r := &rations{refusals: closedRefusals(s.cb.Name())}
+		r.budget.Start(s.cb.clockAt(s.start))
+		s.rations.CompareAndSwap(nil, r)
+	}
+	return s.rations.Load()
 }
 
 func (cb *CircuitBreaker) newRecovered(why Reason) *closedState {
-	return &closedState{baseState: baseState{cb: cb, origin: origin{reason: why, rule: RuleOverload}}, tripRule: bySettings{}}
+	return &closedState{baseState: baseState{cb: cb, origin: origin{reason: why}}}
 }
 
 // newReset returns a closed state that forgets the outage and skips RampUp.
@@ -31,219 +53,305 @@ func (cb *CircuitBreaker) newReset(why Reason) *closedState {
 
 func (cb *CircuitBreaker) newForcedClosed(why Reason) *closedState {
 	s := cb.newReset(why)
-	s.tripRule, s.force, s.rank = noRule{}, forcedClosed, lru.Never
+	s.force = forcedClosed
+	s.rank = lru.Never
 	return s
 }
 
-// execute begins the call, unless the upstream has enough calls already.
+// execute begins the call, unless there is no room for it. Most calls to a healthy upstream are only counted.
 func (s *closedState) execute(ctx context.Context, settings *Settings) (recorder, ticket, *RejectedError) {
-	if settings.MaxConcurrent == 0 && !s.ramp.Rising() {
+	if settings.MaxConcurrent == 0 && !s.wary.Load() {
 		shard := s.tally.Shard()
-		if shard.TryAdmit(s.cb.health.Mask()) {
+		if shard.TryAdmit(s.cb.health.Untimed()) {
 			return s, ticket{shard: shard}, nil
 		}
 	}
-	t, refusal := s.checkLoad()
-	if refusal == stale {
-		return nil, t, stale
+	return s.executeIfRoom(priorityOf(ctx), settings)
+}
+
+func (s *closedState) executeIfRoom(priority Priority, settings *Settings) (recorder, ticket, *RejectedError) {
+	var t ticket
+	why := s.objection(priority, settings)
+	if why == 0 {
+		t.slot, why = s.takeSlot(priority, settings)
 	}
-	if refusal == nil && settings.MaxConcurrent > 0 {
-		if s.cb.slots.Take(settings.MaxConcurrent) {
-			t.slot = callSlot
-		} else {
-			refusal = s.refusal.get(s.cb.name, atMaxConcurrent)
+	if why != 0 {
+		return s.refuseBecause(why, priority)
+	}
+
+	if s.tally.Sampled(s.cb.health.Untimed()) {
+		admission := s.detector.Admit(s.cb.now(), s.makingRoomFor(priority), priority == PriorityEssential)
+		s.cb.noteLimit()
+		if admission.Silent != nil {
+			s.cb.free(t.slot)
+			s.trip(s.cb.newOpenBy(finding{RuleSilence, errSilent, *admission.Silent}))
+			return nil, ticket{}, stale
 		}
+		if admission.Limited {
+			s.cb.free(t.slot)
+			return s.refuseBecause(limiting, priority)
+		}
+		t.mark = admission.Mark
 	}
-	if refusal != nil && priorityOf(ctx) != PriorityEssential {
-		return s.refuse(refusal)
+
+	if priority == PriorityRetry && s.hasBudget() {
+		requests, _ := s.tally.Arrivals()
+		s.needRations().budget.Spend(s.cb.now(), requests)
+	}
+	if priority.givesWay() && s.limited() {
+		t.givesWay = true
+		s.givingWay.Add(1)
 	}
 	return s.admit(s, t)
 }
 
-// checkLoad applies RampUp and, to the calls that are sampled, the monitor's view. Under a limit all calls are.
-func (s *closedState) checkLoad() (t ticket, _ *RejectedError) {
-	if s.ramp.Rising() && !s.ramp.Admits(s.start) {
-		return t, s.refusal.get(s.cb.name, rampingUp)
+// objection returns why the ramp, the retry budget or MaxConcurrent has no room for a call, or 0.
+func (s *closedState) objection(priority Priority, settings *Settings) refusalReason {
+	switch {
+	case priority == PriorityEssential:
+		return 0
+	case priority == PriorityRetry && s.hasBudget() && !s.budgetAllows():
+		return overBudget
+	case priority.givesWay() && s.isCrowded(settings) && s.needRations().demand.Recent(s.cb.now()):
+		return givingWay
+	case s.isRampingUp() && !s.rampAdmits():
+		return rampingUp
+	case settings.MaxConcurrent > 0 && s.cb.slots.Held() >= settings.MaxConcurrent:
+		return atMaxConcurrent
 	}
-	if !s.tally.Due(s.cb.health.Mask()) {
-		return t, nil
-	}
-	now := s.cb.now()
-	a := s.cb.health.Admit(now)
-	if a.Silent {
-		s.trip(s.cb.newOpenBy(RuleSilence, errSilent))
-		return t, stale
-	}
-	if s.cb.noteLimit(); a.Limited {
-		return t, s.refusal.get(s.cb.name, limiting)
-	}
-	t.began, t.ahead = now, int32(a.Ahead)
-	return t, nil
+	return 0
 }
 
-func (s *closedState) wouldRefuse(_ Priority, settings *Settings) (*RejectedError, time.Duration) {
-	if _, refusal := s.checkLoad(); refusal != nil {
-		return refusal, retryThrottled
-	}
-	if settings.MaxConcurrent > 0 && s.cb.slots.Held() >= settings.MaxConcurrent {
-		return s.refusal.get(s.cb.name, atMaxConcurrent), 0
-	}
-	return nil, 0
+func (s *closedState) limited() bool     { return s.cb.health.Limit() > 0 }
+func (s *closedState) hasBudget() bool   { return s.wary.Load() || s.limited() }
+func (s *closedState) isRampingUp() bool { return s.rampUp > 0 && s.wary.Load() && s.age() < s.rampUp }
+
+// isCrowded reports whether a call of low priority might take the room of a user's.
+func (s *closedState) isCrowded(settings *Settings) bool {
+	return s.isRampingUp() || settings.MaxConcurrent > 0 && 2*s.cb.slots.Held() >= settings.MaxConcurrent
 }
 
-// retryThrottled is how long a waiter leaves a ramp or a full limit before it asks again.
-const retryThrottled = 100 * time.Millisecond
+func (s *closedState) rampAdmits() bool {
+	requests, rejected := s.tally.Arrivals()
+	return gate.RampAdmits(requests+rejected, s.age(), s.rampUp)
+}
+
+func (s *closedState) budgetAllows() bool {
+	requests, _ := s.tally.Arrivals()
+	return s.needRations().budget.Allows(s.cb.now(), requests)
+}
+
+// makingRoomFor returns how many of the waiting calls do not count against this one under a limit. So calls of low
+// priority get only the room that users' calls leave.
+func (s *closedState) makingRoomFor(priority Priority) int {
+	if priority.givesWay() {
+		return 0
+	}
+	return int(s.givingWay.Load())
+}
+
+func (s *closedState) takeSlot(priority Priority, settings *Settings) (slot, refusalReason) {
+	limit := settings.MaxConcurrent
+	if limit == 0 {
+		return noSlot, 0
+	}
+	if priority == PriorityEssential {
+		limit = math.MaxInt
+	}
+	if !s.cb.slots.Take(limit) {
+		return noSlot, atMaxConcurrent
+	}
+	return callSlot, 0
+}
+
+func (s *closedState) refuseBecause(why refusalReason, priority Priority) (recorder, ticket, *RejectedError) {
+	if priority.givesWay() && why == limiting {
+		why = givingWay
+	} else if !priority.givesWay() && why != limiting {
+		s.needRations().demand.Note(s.cb.now())
+	}
+	return s.refuse(&s.needRations().refusals[why])
+}
+
+// wouldAdmit lets waiters go at a pace that starts from the usual rate, or they would cause the next outage.
+func (s *closedState) wouldAdmit(priority Priority, settings *Settings) gate.Answer {
+	why := s.objection(priority, settings)
+	switch {
+	case settings.DryRun:
+		return gate.Answer{Ready: true}
+	case why == atMaxConcurrent:
+		return gate.Answer{}
+	case why != 0 || s.limited() && s.detector.Full(s.cb.now(), s.makingRoomFor(priority)):
+		return gate.Answer{In: gate.Recheck}
+	case s.usualRate == 0:
+		return gate.Answer{Ready: true}
+	}
+	return gate.Answer{Ready: true, Pace: gate.Pace(s.usualRate, s.age()-s.rampUp, s.tally.Progress().Successes)}
+}
 
 // progress takes a stream or a long poll out of the calls that are waiting for the upstream.
 func (s *closedState) progress(t ticket, r result) {
-	s.tally.Park(!r.stage.parked())
 	if r.outcome != Ignored {
 		s.tally.Answer(r.outcome == Success)
 	}
-	s.learnFrom(t, r)
+	if r.stage.parked() {
+		return
+	}
+	s.tally.Park()
+	s.stopsWaiting(t, r)
+	if !t.mark.Timed() {
+		return
+	}
+	c := s.observe(t, r)
+	c.Running = true
+	if r.outcome == Success {
+		s.detector.Succeeded(c)
+		s.cb.noteLimit()
+	} else {
+		s.detector.Left(c)
+	}
 }
 
+// record counts a result. Most successes need nothing more.
 func (s *closedState) record(t ticket, r result) Outcome {
-	if r.outcome == Success && t.began == 0 && r.stage == 0 && s.tally.TrySucceed(t.shard) {
-		return Success
+	if r.outcome == Success && !t.mark.Timed() && !t.givesWay && r.stage == 0 {
+		if s.tally.TrySucceed(t.shard) {
+			return Success
+		}
 	}
-	if r.abandoned && !r.stage.parked() && s.cb.state() == s && s.cb.health.Abandoned(s.observe(t, r)) {
-		r.outcome = Failure
+	return s.recordAndJudge(t, r)
+}
+
+func (s *closedState) recordAndJudge(t ticket, r result) Outcome {
+	c := s.observe(t, r)
+	s.stopsWaiting(t, r)
+	if r.stage.parked() {
+		s.tally.Unpark()
+	} else if r.abandoned {
+		if c.TimedOut = s.detector.Abandoned(c); c.TimedOut {
+			r.outcome = Failure
+		}
 	}
-	s.tally.Unpark(r.stage.parked())
-	if r.outcome == Failure {
-		s.tripRule.fail(s, t, r)
-	} else if s.countResult(t, r, nil) {
-		s.learnFrom(t, r)
+
+	if r.outcome != Failure && c.Timed() && s.cb.health.Untimed() == 0 {
+		s.cb.keepTime(c.Ended)
+	} else {
+		s.cb.keepTicking()
+	}
+	var recent Counts
+	current := s.countResult(t, r, &recent)
+	switch {
+	case !current:
+	case r.outcome == Failure:
+		s.fail(c, &recent, r.err)
+	case !c.Timed():
+	case r.stage.parked() && r.outcome == Success:
+		s.detector.Finished(c)
+	case r.stage.parked():
+	case r.outcome == Success:
+		s.detector.Succeeded(c)
+		s.cb.noteLimit()
+	default:
+		s.detector.Left(c)
 	}
 	return r.outcome
 }
 
-// learnFrom tells the monitor how long a sampled call took to be answered well, which may begin a limit or move it.
-func (s *closedState) learnFrom(t ticket, r result) {
-	if t.began != 0 && r.outcome == Success && !r.stage.parked() {
-		s.cb.health.Succeeded(s.observe(t, r))
-		s.cb.noteLimit()
+func (s *closedState) stopsWaiting(t ticket, r result) {
+	if t.givesWay && !r.stage.parked() {
+		s.givingWay.Add(-1)
 	}
 }
 
-func (s *closedState) trip(to *openState) bool { return s.tripRule.trip(s, to) }
+func (s *closedState) fail(c health.Call, recent *Counts, err error) {
+	if !s.wary.Load() {
+		s.wary.Store(true)
+	}
+	if to := s.judge(c, recent, err); to != nil {
+		s.cb.health.OpenedBy(c)
+		s.trip(to)
+	}
+	s.cb.shareFailure()
+}
+
+// judge returns the open state that a failure leads to, or nil. The settings' rules decide if there are any.
+func (s *closedState) judge(c health.Call, recent *Counts, err error) *openState {
+	settings := s.cb.settings.Load()
+	if s.force == forcedClosed {
+		return nil
+	}
+	if settings.hasTripRule() {
+		rule, verdict := s.cb.ruleMetBy(recent, settings, &s.detector)
+		if rule == "" {
+			return nil
+		}
+		return s.cb.newOpenBy(finding{rule, err, verdict}).honouringRetryAfter()
+	}
+	if !c.Timed() && recent.ConsecutiveFailures < health.Streak {
+		return nil
+	}
+	verdict := s.detector.Failed(s.cb.now(), c, recent.ConsecutiveFailures)
+	if verdict == nil {
+		return nil
+	}
+	return s.cb.newOpenBy(finding{RuleFailures, err, *verdict}) // a Retry-After may be for one caller: a probe will tell
+}
+
+func (s *closedState) judgeStreak(failures uint64) *openState {
+	return s.judge(health.Call{}, &Counts{Requests: failures, Failures: failures, ConsecutiveFailures: failures}, nil)
+}
+
+func (s *closedState) trip(to *openState) bool {
+	if s.force == forcedClosed {
+		return true
+	}
+	return s.cb.transition(s, to)
+}
 
 func (s *closedState) onEnter(e entry) {
 	s.baseState.onEnter(e)
-	now := e.now
 	settings := s.cb.settings.Load()
-	s.tally.SetWindow(settings.newWindow)
-	s.cb.backoff.ClosedAt = now
-	if s.afterReset {
-		s.cb.backoff.Forget()
-		s.cb.health.Forget()
-	} else {
-		s.ramp.Start(settings.RampUp)
+	if e.from != nil {
+		s.cb.noteClosed(e.now, s.afterReset)
 	}
-	s.cb.health.SetRole(s.tripRule.role(settings))
-	s.cb.health.Start(now.Sub(s.cb.epoch), &s.tally)
+	if !s.afterReset {
+		s.rampUp = settings.RampUp
+		s.wary.Store(true)
+	}
+	s.usualRate = s.cb.health.Rate()
+	s.tally.SetWindow(settings.newWindow)
+	s.detector.Start(&s.cb.health, &s.tally, s.cb.clockAt(e.now))
+	s.detector.SetRole(settings.detectorRole(s.force))
 }
 
-func (s *closedState) onOpened(now time.Time) { s.cb.countTrip(now) }
-
 func (s *closedState) onLeave() {
-	s.cb.health.Stop(s.cb.now())
+	s.detector.Stop(s.cb.now())
 	s.tally.Seal()
 }
 
+func (s *closedState) onOpened(now time.Time) { s.cb.noteTrip(now) }
+
 func (s *closedState) onConfigure(old, next *Settings) {
-	s.cb.health.SetRole(s.tripRule.role(next))
+	s.detector.SetRole(next.detectorRole(s.force))
 	if old.windowShape() != next.windowShape() {
 		s.tally.SetWindow(next.newWindow)
 	}
+}
+
+func (s *closedState) onTick(recent Recent) (again bool) {
+	s.detector.Tick(s.cb.now())
+	s.wary.Store(recent.Failures > 0 || s.isRampingUp())
+	return s.wary.Load() || s.limited() || s.cb.health.Untimed() > 0
 }
 
 func (s *closedState) getType() State { return StateClosed }
 
 func (s *closedState) describe() description {
 	d := s.describeAs(StateClosed)
-	d.troubled = s.cb.health.Limit() > 0
+	if s.limited() {
+		d.troubled = true
+		d.rule = RuleOverload
+		d.Evidence = s.cb.health.LimitEvidence()
+	}
 	return d
-}
-
-// A tripRule decides when a closed state opens the breaker.
-type tripRule interface {
-	// role returns which decisions are the monitor's.
-	role(*Settings) health.Role
-	// fail counts a failure, and trip carries out a request to open.
-	fail(s *closedState, t ticket, r result)
-	trip(s *closedState, to *openState) bool
-}
-
-// noRule is the rule of a state that is forced closed. Neither failures nor Trip open it.
-type noRule struct{}
-
-func (noRule) role(*Settings) health.Role              { return health.Watch }
-func (noRule) fail(s *closedState, t ticket, r result) { s.countResult(t, r, new(Counts)) }
-func (noRule) trip(*closedState, *openState) bool      { return true }
-
-// bySettings opens the breaker when asked to, and when a rule of its settings is met. If they have none, the monitor
-// decides.
-type bySettings struct{}
-
-func (bySettings) role(settings *Settings) health.Role     { return settings.monitorRole() }
-func (bySettings) trip(s *closedState, to *openState) bool { return s.cb.transition(s, to) }
-
-func (bySettings) fail(s *closedState, t ticket, r result) {
-	var recent Counts
-	if !s.countResult(t, r, &recent) {
-		return
-	}
-	if settings := s.cb.settings.Load(); settings.hasTripRule() {
-		if rule := s.ruleMetBy(&recent, settings); rule != "" {
-			s.openAfter(s.observe(t, r), s.cb.newOpenBy(rule, r.err).honouringRetryAfter())
-		}
-	} else if streak := recent.ConsecutiveFailures; t.began != 0 || streak >= health.Streak { // it can wait for a sample
-		if c := s.observe(t, r); s.cb.health.Failed(s.cb.now(), c, streak) {
-			s.openAfter(c, s.cb.newOpenBy(RuleFailures, r.err)) // a Retry-After may be meant for one caller: a probe will tell
-		}
-		s.cb.noteLimit()
-	}
-	s.cb.shareFailure()
-}
-
-// judgeStreak puts to the rules of fail a streak that includes other processes' failures.
-func (s *closedState) judgeStreak(failures uint64) *openState {
-	settings := s.cb.settings.Load()
-	if s.force != notForced {
-		return nil
-	}
-	if rule := s.ruleMetBy(&Counts{Requests: failures, Failures: failures, ConsecutiveFailures: failures}, settings); rule != "" {
-		return s.cb.newOpenBy(rule, nil)
-	}
-	if !settings.hasTripRule() && s.cb.health.Failed(s.cb.now(), health.Call{}, failures) {
-		return s.cb.newOpenBy(RuleFailures, nil)
-	}
-	return nil
-}
-
-func (s *closedState) openAfter(c health.Call, to *openState) {
-	s.cb.health.OpenedBy(s.cb.now(), c)
-	s.trip(to)
-}
-
-// ruleMetBy returns the first of the settings' rules that c meets, or "".
-func (s *closedState) ruleMetBy(c *Counts, settings *Settings) Rule {
-	if n := settings.ConsecutiveFailures; n > 0 && c.ConsecutiveFailures >= uint64(n) {
-		return RuleConsecutiveFailures
-	}
-	if rate, least := settings.FailureRate, settings.minCalls(); rate > 0 {
-		met := c.ConsecutiveFailures >= least || c.Successes+c.Failures >= least && c.FailureRate() >= rate
-		if c.Successes == 0 { // quick failures may have overtaken slow successes
-			met = float64(c.Failures)/float64(c.Failures+s.cb.health.Hopeful(c.Failures)) >= rate && met
-		}
-		if met {
-			return RuleFailureRate
-		}
-	}
-	if settings.ReadyToTrip != nil && s.cb.askReadyToTrip(settings, *c) {
-		return RuleReadyToTrip
-	}
-	return ""
 }

@@ -69,4 +69,18 @@ type Snapshot struct {
 	Totals     Counts    // since New. They never go down, so the two streaks are left zero
 	Trips      uint64    // times it went from closed to open
 	Limit      int       // how many calls may wait for an overloaded upstream at once; 0 if there is no such limit
+	Usual      Usual
+	Recent     Recent
+}
+
+// Usual is what a breaker has learned of its upstream. Both fields are zero while too little is known: before twenty
+// successes over a second, and after a minute with none while it is closed.
+type Usual struct {
+	Rate    float64       // successes a second
+	Latency time.Duration // the mean, of the latest successes
+}
+
+// Recent counts the calls that have ended or been refused in the last five to ten seconds, in any generation.
+type Recent struct {
+	Successes, Failures, Rejected uint64
 }

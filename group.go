@@ -100,6 +100,7 @@ func (g *Group) detach(cb *CircuitBreaker) {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	cb.evicted = true
+	cb.stopTicker()
 	cb.state().onEvict()
 }
 

@@ -3,93 +3,94 @@ package circuitbreaker
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/gate"
 	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/probe"
 )
 
 // halfOpenState lets a few calls through as probes, and their votes close the breaker or open it again.
-//
-// Unless the settings say how many probes there are and how they vote, it sees to it that the trial is fair: neither
-// one request that always fails nor the breaker's own refusals can keep it from closing.
 type halfOpenState struct {
 	baseState
-	probes  probe.Trial
-	terms   health.Terms
-	refusal *RejectedError
+	opened   finding // why the breaker last opened
+	probes   probe.Set
+	trial    health.Trial  // fixed by the settings, or else fair
+	reserved time.Duration // for so long only a user's call may be a probe
+
+	noProbe, notYours *RejectedError
 }
 
-// newHalfOpen takes the failure that opened the breaker.
-func (cb *CircuitBreaker) newHalfOpen(cause error) *halfOpenState {
+func (cb *CircuitBreaker) newHalfOpen(opened finding, reserved time.Duration) *halfOpenState {
 	return &halfOpenState{
 		baseState: baseState{cb: cb, origin: origin{reason: ReasonTimeout}},
-		refusal:   &RejectedError{Name: cb.name, State: StateHalfOpen, Cause: cause, why: noFreeProbe},
+		opened:    opened,
+		reserved:  reserved,
+		noProbe:   &RejectedError{Name: cb.name, State: StateHalfOpen, Cause: opened.err, why: noFreeProbe},
+		notYours:  &RejectedError{Name: cb.name, State: StateHalfOpen, Cause: opened.err, why: probeReserved},
 	}
 }
 
 // execute begins the call as a probe, whose result is its vote. If no probe is free it refuses the call.
 func (s *halfOpenState) execute(ctx context.Context, settings *Settings) (recorder, ticket, *RejectedError) {
-	if priorityOf(ctx) == PriorityEssential {
+	priority := priorityOf(ctx)
+	if priority == PriorityEssential {
 		return s.admit(&s.baseState, ticket{})
 	}
 	// A call that is made under a running probe's context joins that probe, which cannot succeed without it.
 	if p, ok := ctx.Value(s).(*probe.Probe); ok && s.probes.Running(p) {
-		return s.admit(s, ticket{probe: p, began: s.cb.now()})
+		return s.admit(s, ticket{probe: p, mark: health.Mark{Began: s.cb.now()}})
 	}
-	t, ok := s.takeProbe(settings)
-	if !ok {
-		return s.refuse(s.refusal)
+	if priority.givesWay() && s.age() < s.reserved {
+		return s.refuse(s.notYours)
 	}
-	return s.admit(s, t)
-}
 
-// takeProbe leases a probe slot. A probe outlives its lease if it never returns, so MaxConcurrent bounds those too.
-func (s *halfOpenState) takeProbe(settings *Settings) (ticket, bool) {
-	slots := &s.cb.probeSlots
-	if !slots.Take(settings.maxUnfinishedProbes(s.cb.slots.Held())) {
-		return ticket{}, false
+	// A probe outlives its lease if it never returns, so MaxConcurrent bounds those too.
+	if !s.cb.probeSlots.Take(s.cb.maxUnfinishedProbes(settings)) {
+		return s.refuse(s.noProbe)
 	}
 	p := s.probes.Lease(settings.maxProbes(), s.lease(settings))
 	if p == nil {
-		slots.Free()
-		return ticket{}, false
+		s.cb.free(probeSlot)
+		return s.refuse(s.noProbe)
 	}
-	s.cb.probes.Add(1)
-	s.cb.shareProbe()
-	return ticket{probe: p, began: s.cb.now(), place: place{slot: probeSlot}}, true
+	s.cb.noteProbe()
+	return s.admit(s, ticket{probe: p, mark: health.Mark{Began: s.cb.now()}, slot: probeSlot})
 }
 
 func (s *halfOpenState) lease(settings *Settings) time.Duration {
-	return cmp.Or(settings.ProbeLease, s.terms.Lease)
+	return cmp.Or(settings.ProbeLease, s.trial.Lease())
 }
 
-func (s *halfOpenState) wouldRefuse(_ Priority, settings *Settings) (*RejectedError, time.Duration) {
-	if s.cb.probeSlots.Held() >= settings.maxUnfinishedProbes(s.cb.slots.Held()) {
-		return s.refusal, 0
-	}
-	if free, in := s.probes.Free(settings.maxProbes(), s.lease(settings)); !free {
-		return s.refusal, in
-	}
-	return nil, 0
-}
-
-// progress lets a stream vote when it answers, so that a long one does not hold up the recovery. A long poll has
-// nothing to say yet, and makes room for another probe.
-func (s *halfOpenState) progress(t ticket, r result) {
-	fair := s.cb.settings.Load().fairTrials()
+func (s *halfOpenState) wouldAdmit(priority Priority, settings *Settings) gate.Answer {
+	reservedFor := s.reserved - s.age()
 	switch {
-	case r.outcome == Success && fair && s.terms.Proof > 0:
-		s.probes.ForAfter(t.probe, s.terms.Proof, func() { s.vote(t, r) })
-	case r.outcome != Ignored:
+	case settings.DryRun:
+		return gate.Answer{Ready: true}
+	case priority.givesWay() && reservedFor > 0:
+		return gate.Answer{In: reservedFor}
+	case s.cb.probeSlots.Held() >= s.cb.maxUnfinishedProbes(settings):
+		return gate.Answer{}
+	}
+	free, in := s.probes.Free(settings.maxProbes(), s.lease(settings))
+	return gate.Answer{Ready: free, In: in}
+}
+
+// progress lets a stream vote when it answers, so that a long one does not hold up the recovery.
+func (s *halfOpenState) progress(t ticket, r result) {
+	switch {
+	case r.outcome == Ignored:
+		s.trial.Polling(t.probe)
+	case r.outcome == Success && s.trial.Proof() > 0:
+		s.probes.ForAfter(t.probe, s.trial.Proof(), func() { s.vote(t, r) })
+	default:
 		s.vote(t, r)
-	case fair:
-		s.probes.Release(t.probe)
 	}
 }
 
 func (s *halfOpenState) record(t ticket, r result) Outcome {
-	s.countResult(t, r, new(Counts))
+	s.baseState.record(t, r)
 	if t.slot == probeSlot {
 		s.probes.End(t.probe)
 	} else if r.outcome == Ignored {
@@ -103,31 +104,40 @@ func (s *halfOpenState) vote(t ticket, r result) {
 	if !s.probes.MayVote(t.probe) {
 		return
 	}
-	settings, start, c := s.cb.settings.Load(), s.start.Sub(s.cb.epoch), s.observe(t, r)
+	settings := s.cb.settings.Load()
+	c := s.observe(t, r)
 	switch r.outcome {
 	case Success:
-		s.cb.health.Probed(start, c, true)
-		if s.probes.For(t.probe, settings.probeSuccesses()) {
+		s.trial.Succeeded(c)
+		closes := s.probes.For(t.probe, settings.probeSuccesses())
+		if closes {
 			s.cb.transition(s, s.cb.newRecovered(ReasonRecovered))
 		}
 	case Failure:
-		s.cb.health.Probed(start, c, false)
-		next := s.cb.newOpenAfterProbe(r.err) // before the vote, as it runs users' code that may never return
-		if settings.fairTrials() && !s.probes.Failed() {
-			doubt := health.Doubt{Start: start, Contested: s.cb.contested(), Personal: next.retryAfter > 0}
-			s.probes.Extend(s.cb.health.Extension(c, doubt))
-		}
-		if s.probes.Against(t.probe, settings.probeFailures()) {
-			s.cb.health.OpenedBy(c.Ended, c)
+		next := s.reopening(r.err, 0).honouringRetryAfter() // before the vote, as it runs users' code that may never return
+		s.trial.Failed(c, health.Circumstances{OthersRefused: s.cb.contested(), RetryAfter: next.retryAfter > 0})
+		opens := s.probes.Against(t.probe, settings.probeFailures())
+		if opens {
 			s.cb.transition(s, next)
 		}
 	case Ignored:
-		// A probe that is cut short while calls are refused may have needed them, as one of an errgroup does.
-		if settings.fairTrials() && s.getCounts().Rejected > 0 && s.cb.health.Hasty(c) {
-			s.probes.Widen()
-		}
+		s.trial.Ignored(c, health.Circumstances{OthersRefused: s.getCounts().Rejected > 0})
 		s.probes.Abstain(t.probe)
 	}
+}
+
+// reopening returns the open state that follows a failed probe, or so many of a fleet's.
+func (s *halfOpenState) reopening(err error, fleetFailures uint64) *openState {
+	successes, failures := s.probes.Votes()
+	failures = max(failures+1, int(fleetFailures))
+	verdict := health.Verdict{Failed: failures, Calls: failures + successes}
+	verdict.Evidence = "the probe failed"
+	if verdict.Calls > 1 {
+		verdict.Evidence = fmt.Sprintf("%d of %d probes failed", verdict.Failed, verdict.Calls)
+	}
+	next := s.cb.newOpenBy(finding{RuleProbeFailed, err, verdict})
+	next.reason = ReasonProbeFailed
+	return next
 }
 
 // judgeStreak counts other processes' failed probes as votes against.
@@ -135,17 +145,21 @@ func (s *halfOpenState) judgeStreak(failures uint64) *openState {
 	if failures < uint64(s.cb.settings.Load().probeFailures()) {
 		return nil
 	}
-	return s.cb.newOpenFor(ReasonProbeFailed, 0)
+	return s.reopening(nil, failures)
 }
 
 func (s *halfOpenState) trip(to *openState) bool { return s.cb.transition(s, to) }
 
+func (s *halfOpenState) stepToTrial() state { return nil }
+
 func (s *halfOpenState) onEnter(e entry) {
 	s.baseState.onEnter(e)
-	s.terms = s.cb.health.Terms()
+	if s.cb.settings.Load().fixesTrial() {
+		s.trial = s.cb.health.FixedTrial()
+	} else {
+		s.trial = s.cb.health.FairTrial(&s.probes, s.cb.clockAt(e.now))
+	}
 }
-
-func (s *halfOpenState) stepToTrial() state { return nil }
 
 func (s *halfOpenState) onLeave() {
 	s.probes.Stop()
@@ -156,6 +170,7 @@ func (s *halfOpenState) getType() State { return StateHalfOpen }
 
 func (s *halfOpenState) describe() description {
 	d := s.describeAs(StateHalfOpen)
+	d.opened = s.opened
 	d.probeLease = s.lease(s.cb.settings.Load())
 	d.down = true
 	d.troubled = true

@@ -5,22 +5,25 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/circuitbreaker/circuitbreaker/internal/alarm"
+	"github.com/circuitbreaker/circuitbreaker/internal/gate"
 	"github.com/circuitbreaker/circuitbreaker/internal/lru"
+	"github.com/circuitbreaker/circuitbreaker/internal/timer"
 )
 
 // openState refuses every call until its deadline, and then lets the breaker go half-open.
 type openState struct {
 	baseState
+	finding
 	deadline   deadline
 	period     time.Duration // as asked for; the usual one if it is not positive
 	retryAfter time.Duration // what the upstream asked for
 	why        refusalReason
 
 	refusal atomic.Pointer[RejectedError] // one value for all calls, so that refusing allocates nothing
+	wanted  atomic.Bool                   // a user's call has been refused
 }
 
-// A deadline is the end of an open state: an [alarm.Alarm] or, for one that is forced, [alarm.Never].
+// A deadline is the end of an open state: an [timer.Alarm] or, for one that is forced, [timer.Never].
 type deadline interface {
 	Set(at time.Time, ring func())
 	At() time.Time
@@ -31,25 +34,25 @@ type deadline interface {
 	Stop()
 }
 
+// If users' calls are being refused, the next probe is kept for one of them for as long as the period lasted, within these
+// bounds.
+const minReserve, maxReserve = time.Second, 10 * time.Second
+
 // newOpenFor returns an open state that lasts for d, or for the usual period if d is not positive.
 func (cb *CircuitBreaker) newOpenFor(why Reason, d time.Duration) *openState {
 	return &openState{
-		baseState: baseState{cb: cb, origin: origin{reason: why, rule: Rule(why), rank: lru.Last}},
-		deadline:  new(alarm.Alarm), period: d,
+		baseState: baseState{cb: cb, origin: origin{reason: why, rank: lru.Last}},
+		finding:   finding{rule: Rule(why)},
+		deadline:  new(timer.Alarm),
+		period:    d,
 	}
 }
 
 // newOpenBy returns the open state that follows a trip by a rule.
-func (cb *CircuitBreaker) newOpenBy(rule Rule, failure error) *openState {
+func (cb *CircuitBreaker) newOpenBy(f finding) *openState {
 	s := cb.newOpenFor(ReasonTripped, 0)
-	s.rule, s.err = rule, failure
+	s.finding = f
 	return s
-}
-
-func (cb *CircuitBreaker) newOpenAfterProbe(failure error) *openState {
-	s := cb.newOpenFor(ReasonProbeFailed, 0)
-	s.err = failure
-	return s.honouringRetryAfter()
 }
 
 // honouringRetryAfter makes the period at least as long as the failure asks for, if it has a RetryAfter method.
@@ -60,8 +63,10 @@ func (s *openState) honouringRetryAfter() *openState {
 
 func (cb *CircuitBreaker) newForcedOpen(why Reason) *openState {
 	return &openState{
-		baseState: baseState{cb: cb, origin: origin{reason: why, rule: RuleForced, force: forcedOpen, rank: lru.Never}},
-		deadline:  alarm.Never{}, why: byForce,
+		baseState: baseState{cb: cb, origin: origin{reason: why, force: forcedOpen, rank: lru.Never}},
+		finding:   finding{rule: RuleForced},
+		deadline:  timer.Never{},
+		why:       byForce,
 	}
 }
 
@@ -71,14 +76,18 @@ func (s *openState) execute(ctx context.Context, _ *Settings) (recorder, ticket,
 		s.expire()
 		return nil, ticket{}, stale
 	}
-	if priorityOf(ctx) == PriorityEssential {
+	priority := priorityOf(ctx)
+	if priority == PriorityEssential {
 		return s.admit(s, ticket{})
+	}
+	if !priority.givesWay() && !s.wanted.Load() {
+		s.wanted.Store(true)
 	}
 	return s.refuse(s.refusal.Load())
 }
 
-func (s *openState) wouldRefuse(Priority, *Settings) (*RejectedError, time.Duration) {
-	return s.refusal.Load(), s.deadline.Left()
+func (s *openState) wouldAdmit(_ Priority, settings *Settings) gate.Answer {
+	return gate.Answer{Ready: s.refusal.Load().waived(settings), In: s.deadline.Left()}
 }
 
 // expire is called by callers as well as by the timer, so the period is exact even if the timer is late.
@@ -86,8 +95,16 @@ func (s *openState) expire() bool {
 	if !s.deadline.Passed() {
 		return false
 	}
-	s.cb.transition(s, s.cb.newHalfOpen(s.err))
+	s.cb.transition(s, s.nextTrial())
 	return true
+}
+
+func (s *openState) nextTrial() *halfOpenState {
+	var reserved time.Duration
+	if s.wanted.Load() {
+		reserved = min(max(s.age(), minReserve), maxReserve)
+	}
+	return s.cb.newHalfOpen(s.cb.describe(s).finding, reserved)
 }
 
 // trip only lengthens the period, and leaves a force as it is.
@@ -113,7 +130,7 @@ func (s *openState) stepToTrial() state {
 	if s.force != notForced {
 		return s.baseState.stepToTrial()
 	}
-	return s.cb.newHalfOpen(s.err)
+	return s.nextTrial()
 }
 
 // lengthen puts off the deadline, and reports false if that has passed already. The caller holds the breaker's lock.
@@ -125,14 +142,14 @@ func (s *openState) lengthen(until time.Time) bool {
 func (s *openState) onEnter(e entry) {
 	s.baseState.onEnter(e)
 	e.from.onOpened(e.now)
-	s.cb.backoff.Periods++
+	s.cb.notePeriodBegan()
 	s.deadline.Set(s.endFrom(e.now), func() { s.expire() })
 	s.renewRefusal()
 }
 
 func (s *openState) onLeave() {
 	s.deadline.Stop()
-	s.cb.backoff.LastPeriod = time.Since(s.start)
+	s.cb.notePeriodEnded(s.age())
 	s.tally.Seal()
 }
 
@@ -158,6 +175,8 @@ func (s *openState) getType() State { return StateOpen }
 
 func (s *openState) describe() description {
 	d := s.describeAs(StateOpen)
+	d.finding = s.finding
+	d.opened = s.finding
 	d.retryAt = s.deadline.At()
 	d.down = true
 	d.troubled = true

@@ -149,7 +149,7 @@ func (c *call) judge(r *result) {
 		r.err, r.timedOut = cmp.Or(r.err, errSlow), true
 	default:
 		r.outcome, r.abandoned = c.classify(err)
-		if r.outcome == Failure && c.ticket.began != 0 && !r.stage.parked() {
+		if r.outcome == Failure && c.ticket.mark.Timed() && !r.stage.parked() {
 			r.timedOut = r.allowed > 0 && float32(took) >= r.allowed || isTimeout(err)
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
@@ -115,19 +114,10 @@ func (e *RejectedError) waived(s *Settings) bool { return s.DryRun && e.why != b
 // stale is the refusal of a state that has ended. No caller sees it: the breaker asks the next state instead.
 var stale = new(RejectedError)
 
-// closedRefusals holds a closed state's refusals. They are made when first needed, so that an idle breaker stays small
-// and a busy one allocates nothing.
-type closedRefusals struct {
-	all atomic.Pointer[[atMaxConcurrent + 1]RejectedError]
-}
-
-func (r *closedRefusals) get(name string, why refusalReason) *RejectedError {
-	if r.all.Load() == nil {
-		var all [atMaxConcurrent + 1]RejectedError
-		for i := range all {
-			all[i] = RejectedError{Name: name, State: StateClosed, why: refusalReason(i)}
-		}
-		r.all.Store(&all)
+// closedRefusals returns each refusal of a closed breaker, by its reason.
+func closedRefusals(name string) (all [atMaxConcurrent + 1]RejectedError) {
+	for why := range all {
+		all[why] = RejectedError{Name: name, State: StateClosed, why: refusalReason(why)}
 	}
-	return &r.all.Load()[why]
+	return all
 }

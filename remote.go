@@ -25,7 +25,7 @@ func (cb *CircuitBreaker) shareChange(was state) {
 	if o == nil {
 		return
 	}
-	s, made := cb.status(), cb.state().describe().origin
+	s, made := cb.status(), cb.state().describe()
 	if cb.state() != was {
 		(*o).Changed(s, made.cause())
 	} else if !s.Forced { // Trip or TripWithCause has lengthened the period
@@ -47,11 +47,11 @@ func (cb *CircuitBreaker) shareRepeat(s state) bool {
 	return cb.state() == s
 }
 
-func (o origin) cause() hook.Cause {
-	if o.rule == RuleHealthCheck {
+func (d description) cause() hook.Cause {
+	if d.rule == RuleHealthCheck {
 		return hook.HealthCheck
 	}
-	return causes[o.reason]
+	return causes[d.reason]
 }
 
 func (cb *CircuitBreaker) shareFailure() {
@@ -82,7 +82,7 @@ func (g *Group) shareEvicted(cb *CircuitBreaker) {
 // status runs under the breaker's lock.
 func (cb *CircuitBreaker) status() hook.Status {
 	d := cb.state().describe()
-	b := &cb.backoff
+	b := &cb.past.backoff
 	total := cb.totals.plus(d.Counts)
 	return hook.Status{
 		Position:   hook.Position{Down: d.down, Forced: d.force != notForced},
@@ -189,15 +189,16 @@ func (r remote) joinEndedOutage(from state, o hook.Outage) bool {
 	if r.cb.state() != from {
 		return false
 	}
-	r.cb.backoff.LastPeriod = o.LastPeriod
-	r.cb.backoff.ClosedAt = o.Ended
+	r.cb.ownPast()
+	r.cb.past.backoff.LastPeriod = o.LastPeriod
+	r.cb.past.backoff.ClosedAt = o.Ended
 	r.joinOutage(o)
 	return true
 }
 
 // joinOutage runs under the breaker's lock.
 func (r remote) joinOutage(o hook.Outage) {
-	b := &r.cb.backoff
+	b := &r.cb.past.backoff
 	b.Began = o.Began
 	b.Periods = o.Periods
 	b.RefusedAtBegin = r.cb.status().Rejected - o.Refused // it may wrap around; only its distance from the total is read

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
+	"strconv"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/outage"
-	"github.com/circuitbreaker/circuitbreaker/internal/window"
+	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
 // Settings configure a breaker. The zero value is a good one.
@@ -94,16 +94,6 @@ func (s *Settings) probeFailures() int  { return cmp.Or(s.ProbeFailures, 1) }
 // timed reports whether a call has to read the clock.
 func (s *Settings) timed() bool { return s.SlowCall|s.CallTimeout != 0 }
 
-// maxUnfinishedProbes returns how many probes may be running, their leases over or not, beside that many other calls. Together
-// they exceed MaxConcurrent by MaxProbes at most.
-func (s *Settings) maxUnfinishedProbes(others int) int {
-	if s.MaxConcurrent == 0 {
-		return math.MaxInt
-	}
-	free := max(s.MaxConcurrent-others, 0)
-	return free + min(s.maxProbes(), math.MaxInt-free)
-}
-
 func (s *Settings) minCalls() uint64 {
 	return uint64(cmp.Or(s.MinCalls, min(s.WindowCalls, defaultMinCalls), defaultMinCalls))
 }
@@ -112,19 +102,47 @@ func (s *Settings) hasTripRule() bool {
 	return s.ConsecutiveFailures > 0 || s.FailureRate > 0 || s.ReadyToTrip != nil
 }
 
-// monitorRole leaves to the monitor the decisions that no setting makes.
-func (s *Settings) monitorRole() health.Role {
-	switch {
-	case s.hasTripRule():
-		return health.Watch
-	case s.MaxConcurrent > 0:
-		return health.Trip
+// ruleMetBy returns the first of the settings' trip rules that c meets, or "".
+func (cb *CircuitBreaker) ruleMetBy(c *Counts, s *Settings, d *health.Detector) (Rule, health.Verdict) {
+	streak := c.ConsecutiveFailures
+	results := c.Successes + c.Failures
+	if s.ConsecutiveFailures > 0 && streak >= uint64(s.ConsecutiveFailures) {
+		return RuleConsecutiveFailures, verdict(streak, streak, "ConsecutiveFailures is "+strconv.Itoa(s.ConsecutiveFailures))
 	}
-	return health.TripAndLimit
+	if s.FailureRate > 0 {
+		var pending uint64 // quick failures may have overtaken slow successes
+		if c.Successes == 0 {
+			pending = d.Joined(c.Failures)
+		}
+		byRate := results >= s.minCalls() && c.FailureRate() >= s.FailureRate
+		byStreak := streak >= s.minCalls()
+		outweighed := pending > 0 && float64(c.Failures)/float64(c.Failures+pending) < s.FailureRate
+		if byRate && !outweighed {
+			return RuleFailureRate, verdict(c.Failures, results, fmt.Sprint("FailureRate is ", s.FailureRate))
+		}
+		if byStreak && !outweighed {
+			return RuleFailureRate, verdict(streak, streak, fmt.Sprint("MinCalls is ", s.minCalls()))
+		}
+	}
+	if s.ReadyToTrip != nil && cb.askReadyToTrip(s, *c) {
+		return RuleReadyToTrip, verdict(c.Failures, results, "ReadyToTrip says that is enough")
+	}
+	return "", health.Verdict{}
 }
 
-// fairTrials reports whether it is left to the breaker how many probes a trial takes.
-func (s *Settings) fairTrials() bool { return s.MaxProbes|s.ProbeSuccesses|s.ProbeFailures == 0 }
+func verdict(failed, calls uint64, setting string) health.Verdict {
+	evidence := fmt.Sprintf("%d of the last %d calls failed; %s", failed, calls, setting)
+	return health.Verdict{Evidence: evidence, Failed: int(failed), Calls: int(calls)}
+}
+
+// detectorRole leaves to the default rule the decisions that neither a setting nor a force makes.
+func (s *Settings) detectorRole(f force) health.Role {
+	trips := f == notForced && !s.hasTripRule()
+	return health.Role{Trips: trips, Limits: trips && s.MaxConcurrent == 0, DryRun: s.DryRun}
+}
+
+// fixesTrial reports whether the settings say how many probes a trial takes.
+func (s *Settings) fixesTrial() bool { return s.MaxProbes|s.ProbeSuccesses|s.ProbeFailures != 0 }
 
 func (s *Settings) periodLimits() outage.Limits {
 	return outage.Limits{Base: s.OpenTimeout, Max: s.MaxOpenTimeout}
@@ -143,13 +161,13 @@ func (s *Settings) windowShape() windowShape {
 	return windowShape{s.Window, s.WindowCalls}
 }
 
-func (s *Settings) newWindow(total window.Results) window.Window {
+func (s *Settings) newWindow(total tally.Results) tally.Window {
 	shape := s.windowShape()
 	if shape.calls > 0 {
-		return window.LastCalls(shape.calls, total)
+		return tally.LastCalls(shape.calls, total)
 	}
 	if shape.length > 0 {
-		return window.LastDuration(shape.length, total)
+		return tally.LastDuration(shape.length, total)
 	}
 	return nil
 }

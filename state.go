@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/gate"
 	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/lru"
 	"github.com/circuitbreaker/circuitbreaker/internal/probe"
@@ -53,9 +54,8 @@ func nameOf[T ~int](v T, names []string) string {
 type state interface {
 	// execute begins a call, or refuses it. The caller runs the call, and hands the ticket to the recorder with the result.
 	execute(context.Context, *Settings) (recorder, ticket, *RejectedError)
-	// wouldRefuse is execute for a caller that only asks: it takes and counts nothing. With a refusal comes the time after
-	// which to ask again, or 0 if only a transition or the end of a call can change the answer.
-	wouldRefuse(Priority, *Settings) (*RejectedError, time.Duration)
+	// wouldAdmit is execute for a caller of Wait, who only asks: it takes, counts and changes nothing.
+	wouldAdmit(Priority, *Settings) gate.Answer
 
 	// onEnter starts the generation, before any call sees it. It and the other events run under the breaker's lock.
 	onEnter(entry)
@@ -64,6 +64,8 @@ type state interface {
 	// onOpened follows onLeave if the next state is an open one.
 	onOpened(now time.Time)
 	onConfigure(old, next *Settings)
+	// onTick comes every few seconds while there are calls. It reports whether the state needs another in any case.
+	onTick(Recent) (again bool)
 	// onEvict tells a group's member that it has been dropped.
 	onEvict()
 
@@ -104,19 +106,12 @@ type recorder interface {
 }
 
 // A ticket is a state's permission for one call. The state gets it back with the result.
-//
-// A ticket and a result have four fields each, which is the most that the compiler keeps in registers.
 type ticket struct {
-	shard *tally.Shard  // where the call was counted
-	probe *probe.Probe  // if the call is one, or part of one
-	began time.Duration // on the breaker's clock, if the state wants the call timed
-	place
-}
-
-// A place is where a call stands among the others in flight.
-type place struct {
-	ahead int32 // how many were waiting for the upstream when it began, if it is timed
-	slot  slot
+	shard    *tally.Shard // where the call was counted
+	probe    *probe.Probe // if the call is one, or part of one
+	mark     health.Mark  // if the state has timed the call
+	slot     slot
+	givesWay bool // it is of low priority, and was admitted under a limit
 }
 
 // A slot says which of the breaker's counts of calls in flight includes a call.
@@ -132,6 +127,8 @@ const (
 type description struct {
 	Generation
 	origin
+	finding                  // the decision to refuse calls that was made for this generation, if one was
+	opened     finding       // the latest decision to open, while that holds
 	retryAt    time.Time     // when an open period ends
 	probeLease time.Duration // how long a probe holds its slot, if the state has probes
 	down       bool          // the upstream is taken to be down
@@ -140,13 +137,17 @@ type description struct {
 
 // An origin is what a state was made with.
 type origin struct {
-	reason Reason
-	err    error // the failure that began the generation, if one did
-	rule   Rule  // what an outage that begins in this generation is put down to
-	force  force
-	rank   lru.Rank // how hard a full group tries to keep the breaker
+	reason     Reason
+	force      force
+	rank       lru.Rank // how hard a full group tries to keep the breaker
+	afterReset bool     // it ends any outage for good
+}
 
-	afterReset bool // it ends any outage for good
+// A finding is why the breaker refuses calls.
+type finding struct {
+	rule Rule
+	err  error // the failure that led to it, if one did
+	health.Verdict
 }
 
 // A force names the command that made a state, if that holds until the next command.
@@ -173,10 +174,13 @@ func (s *baseState) onEnter(e entry) {
 	s.start = e.now
 }
 
+func (s *baseState) age() time.Duration { return time.Since(s.start) }
+
 func (s *baseState) getCounts() Counts { return Counts(s.tally.Counts()) }
 
 func (*baseState) onOpened(time.Time)            {}
 func (*baseState) onConfigure(_, _ *Settings)    {}
+func (*baseState) onTick(Recent) bool            { return false }
 func (*baseState) onEvict()                      {}
 func (*baseState) expire() bool                  { return false }
 func (*baseState) extendTo(time.Time) bool       { return false }
@@ -189,6 +193,7 @@ func (s *baseState) stepToTrial() state { return s.cb.newOpenFor(ReasonRemote, t
 func (*baseState) progress(ticket, result) {}
 
 func (s *baseState) record(t ticket, r result) Outcome {
+	s.cb.keepTicking()
 	s.countResult(t, r, new(Counts))
 	return r.outcome
 }
@@ -212,6 +217,7 @@ func (s *baseState) admit(to recorder, t ticket) (recorder, ticket, *RejectedErr
 
 // refuse counts a refusal and returns it.
 func (s *baseState) refuse(refusal *RejectedError) (recorder, ticket, *RejectedError) {
+	s.cb.keepTicking()
 	if !s.tally.Reject() {
 		return nil, ticket{}, stale
 	}
@@ -235,12 +241,11 @@ func (s *baseState) countResult(t ticket, r result, recent *Counts) (current boo
 	return current
 }
 
-// observe describes a call for the monitor.
+// observe describes a call for package health.
 func (s *baseState) observe(t ticket, r result) health.Call {
-	c := health.Call{TimedOut: r.timedOut, BrokeOff: r.brokeOff()}
-	if t.began != 0 {
-		c.Began, c.Ended, c.Ahead = t.began, s.cb.now(), int(t.ahead)
-		c.Allowed = time.Duration(r.allowed)
+	c := health.Call{Mark: t.mark, Allowed: time.Duration(r.allowed), TimedOut: r.timedOut, BrokeOff: r.brokeOff()}
+	if c.Timed() {
+		c.Ended = s.cb.now()
 	}
 	return c
 }

@@ -2,9 +2,11 @@ package circuitbreaker
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/notify"
@@ -17,6 +19,7 @@ type Transition struct {
 	From, To State // the same after Reset or a force that changes no state
 	Reason   Reason
 	Err      error      // the failure that caused it, if one did
+	Evidence string     // the figures that a decision to open rested on. It holds no error's text
 	Ended    Generation // with its final counts
 	Forced   bool       // this and RetryAt describe the state entered
 	RetryAt  time.Time
@@ -64,10 +67,10 @@ func (cb *CircuitBreaker) hasSubscribers() bool {
 	return s != nil && s.leave.Len()+s.transition.Len()+s.enter.Len() > 0
 }
 
-// An event is a transition, and what the log says of it. One about a limit has only lines.
+// An event is a transition, and what the log says of it. Some have only lines.
 type event struct {
 	Transition
-	lines    []logLine
+	lines    []outage.Line
 	cb       *CircuitBreaker
 	settings *Settings
 }
@@ -88,22 +91,66 @@ func (cb *CircuitBreaker) needSubscribers() *subscribers {
 
 // announce queues a transition for those who are subscribed now. The breaker's lock keeps the queue in order.
 func (cb *CircuitBreaker) announce(ended Generation, entered description, change outage.Change) {
-	a, settings := cb.needSubscribers(), cb.settings.Load()
-	e := &event{cb: cb, settings: settings, Transition: Transition{
-		Name: cb.name, From: ended.State, To: entered.State, Reason: entered.reason, Err: entered.err,
-		Ended: ended, Forced: entered.force != notForced, RetryAt: entered.retryAt,
+	subs := cb.needSubscribers()
+	e := &event{cb: cb, settings: cb.settings.Load(), Transition: Transition{
+		Name: cb.name, From: ended.State, To: entered.State, Reason: entered.reason, Ended: ended,
+		Err: entered.err, Evidence: entered.Evidence, Forced: entered.force != notForced, RetryAt: entered.retryAt,
 	}}
 	var listeners []*notify.Listener[*event]
-	if limitLines := cb.limitLines(); settings.Logger != nil {
-		e.lines = append([]logLine{cb.transitionLine(e.Transition, change)}, limitLines...)
+	limitLines := cb.limitLines()
+	if e.settings.Logger != nil {
+		e.lines = append([]outage.Line{cb.transitionLine(e.Transition, change)}, limitLines...)
 		listeners = append(listeners, logListener)
 	}
-	listeners = a.transition.AppendTo(a.leave.AppendTo(listeners))
+	listeners = subs.leave.AppendTo(listeners)
+	listeners = subs.transition.AppendTo(listeners)
 	if g := cb.group.Load(); g != nil {
 		listeners = g.subscribers.AppendTo(listeners)
 	}
-	if listeners = a.enter.AppendTo(listeners); len(listeners) > 0 {
-		a.queue.Push(e, listeners)
+	listeners = subs.enter.AppendTo(listeners)
+	if len(listeners) > 0 {
+		subs.queue.Push(e, listeners)
+	}
+}
+
+func (cb *CircuitBreaker) transitionLine(t Transition, change outage.Change) outage.Line {
+	commanded := t.Forced || t.Reason == ReasonManual && t.Err == nil
+	line := cb.past.outages.TransitionLine(change, t.To.String(), commanded)
+	line.Attrs = slices.Insert(line.Attrs, 0, slog.String("reason", string(t.Reason)))
+	line = line.With(outage.Finding{Cause: t.Err, Evidence: t.Evidence}.Attrs()...)
+	if !t.RetryAt.IsZero() {
+		line = line.With(slog.Duration("period", t.RetryAt.Sub(t.Ended.End).Round(time.Millisecond)))
+	}
+	if t.Forced {
+		line = line.With(slog.Bool("forced", true))
+	}
+	return line
+}
+
+// log queues lines for the log, in order with the transitions. The caller holds the breaker's lock.
+func (cb *CircuitBreaker) log(lines ...outage.Line) {
+	settings := cb.settings.Load()
+	if settings.Logger != nil && len(lines) > 0 {
+		cb.needSubscribers().queue.Push(&event{cb: cb, settings: settings, lines: lines}, []*notify.Listener[*event]{logListener})
+	}
+}
+
+// logListener is the log, as the first of the subscribers.
+var logListener = &notify.Listener[*event]{Hear: func(e *event) {
+	defer e.cb.recoverHook(&Settings{}, "log handler")
+	for _, line := range e.lines {
+		attrs := append([]slog.Attr{slog.String("breaker", e.cb.name)}, line.Attrs...)
+		if e.settings.DryRun {
+			attrs = append(attrs, slog.Bool("dry_run", true))
+		}
+		e.settings.Logger.LogAttrs(context.Background(), line.Level, line.Message, attrs...)
+	}
+}}
+
+// deliver tells the subscribers and the log what has been queued. The caller holds no lock.
+func (cb *CircuitBreaker) deliver() {
+	if subs := cb.subscribers.Load(); subs != nil {
+		subs.queue.Deliver()
 	}
 }
 

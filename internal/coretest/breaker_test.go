@@ -43,6 +43,7 @@ func TestSnapshotAndHistory(t *testing.T) {
 			RetryAt:    time.Now().Add(time.Minute),
 			Totals:     Counts{Requests: 5, Successes: 3, Failures: 2, Rejected: 1},
 			Trips:      1,
+			Recent:     Recent{Successes: 3, Failures: 2, Rejected: 1},
 		})
 		want := []Generation{{
 			Number: 1, State: StateClosed, Reason: ReasonNew, Start: born, End: time.Now(),

@@ -330,7 +330,9 @@ func TestAgreesWithTheModel(t *testing.T) {
 				for range 600 {
 					m.step(r, rng)
 					want := Snapshot{Generation: m.gen, Forced: m.forced, DryRun: m.s.DryRun, RetryAt: m.retryAt, Totals: m.totals, Trips: m.trips}
-					if got := r.Snapshot(); got != want {
+					got := r.Snapshot()
+					want.Usual, want.Recent = got.Usual, got.Recent // the model does not know these
+					if got != want {
 						Equal(t, got, want)
 					}
 				}

@@ -19,6 +19,8 @@ func TestOutageOutlivesItsGenerations(t *testing.T) {
 		Equal(t, len(r.Outages()), 0)
 		r.Calls(2, ErrDown)
 		want := Outage{Began: time.Now(), Rule: RuleConsecutiveFailures, Cause: ErrDown, Refused: 121, Probes: 120, Trips: 1}
+		want.Evidence = "2 of the last 2 calls failed; ConsecutiveFailures is 2"
+		want.Latest = Finding{Rule: RuleProbeFailed, Cause: ErrSkip, Evidence: "the probe failed"}
 		for range 120 {
 			r.Refused(ErrOpenState)
 			Sleep(time.Second)
@@ -40,7 +42,7 @@ func TestOutageOutlivesItsGenerations(t *testing.T) {
 func TestRelapsesBelongToOneOutage(t *testing.T) {
 	Bubble(t, Settings{}, func(t *testing.T, r *Rig) {
 		lasts := func() bool { _, lasts := r.Outage(); return lasts }
-		flap := func() { r.HalfOpen(); r.Calls(1, nil) }
+		flap := func() { r.TripWithCause(time.Second, ErrDown); Sleep(time.Second); r.Calls(1, nil) }
 		flap()
 		Equal(t, lasts(), false)
 		for range 3 {
@@ -119,7 +121,7 @@ func messages(log string) []string {
 	return regexp.MustCompile(`(?m)^level=\w+ msg="[^"]*"`).FindAllString(log, -1)
 }
 
-func TestLogTellsAFlappingOutageInFourLines(t *testing.T) {
+func TestLogTellsAFlappingOutageInFourLinesAndAReminder(t *testing.T) {
 	var log strings.Builder
 	inWorld(t, Settings{ConsecutiveFailures: 6, Logger: textLogger(&log, slog.LevelInfo)}, func(t *testing.T, w *world) {
 		for range 60_000 {
@@ -132,7 +134,8 @@ func TestLogTellsAFlappingOutageInFourLines(t *testing.T) {
 	})
 	Equal(t, messages(log.String()), []string{
 		`level=WARN msg="circuit breaker opened"`, `level=INFO msg="circuit breaker recovered"`,
-		`level=WARN msg="circuit breaker opened again"`, `level=INFO msg="circuit breaker recovered"`,
+		`level=WARN msg="circuit breaker opened again"`, `level=WARN msg="circuit breaker is still refusing calls"`,
+		`level=INFO msg="circuit breaker recovered"`,
 	})
 	Equal(t, regexp.MustCompile(`after=(9m5|10m)\S+ refused=\d+ trips=\d{3}\n$`).MatchString(log.String()), true)
 }
@@ -145,7 +148,7 @@ func TestLogTellsOfALimit(t *testing.T) {
 			w.offer(300, 5*time.Second, call)
 			w.offer(20, 15*time.Second, call)
 		}
-		Sleep(time.Minute)
+		Sleep(time.Minute + 5*time.Second)
 		Equal(t, len(w.Outages()), 1)
 	})
 	Equal(t, messages(log.String()), []string{

@@ -23,6 +23,7 @@ func TestTransitionCarriesTheEndedGeneration(t *testing.T) {
 		r.Calls(1, last)
 		Equal(t, r.Heard(), []Transition{{
 			Name: "db", From: StateClosed, To: StateOpen, Reason: ReasonTripped, Err: last, RetryAt: time.Now().Add(time.Minute),
+			Evidence: "5 of the last 5 calls failed; ConsecutiveFailures is 5",
 			Ended: Generation{
 				Number: 1, State: StateClosed, Reason: ReasonNew, Start: born, End: time.Now(),
 				Counts: Counts{Requests: 5, Failures: 5, ConsecutiveFailures: 5},
@@ -239,9 +240,9 @@ func TestLogTellsTheOutage(t *testing.T) {
 		Equal(t, r.Configure(s), nil)
 		r.ForceClosed()
 	})
-	Equal(t, log.String(), `level=WARN msg="circuit breaker opened" breaker=db reason=tripped cause=down period=1s
+	Equal(t, log.String(), `level=WARN msg="circuit breaker opened" breaker=db reason=tripped cause=down evidence="the last 6 calls failed, and too little is known to say what is usual" period=1s
 level=DEBUG msg="circuit breaker is half-open" breaker=db reason=timeout
-level=DEBUG msg="circuit breaker is open" breaker=db reason=probe-failed cause=down period=1s
+level=DEBUG msg="circuit breaker is open" breaker=db reason=probe-failed cause=down evidence="the probe failed" period=1s
 level=DEBUG msg="circuit breaker is half-open" breaker=db reason=timeout
 level=INFO msg="circuit breaker recovered" breaker=db reason=recovered after=2s refused=2
 level=INFO msg="circuit breaker is closed" breaker=db reason=manual forced=true dry_run=true

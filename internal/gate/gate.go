@@ -1,11 +1,14 @@
-// Package gate holds the small lock-free devices that a closed breaker consults on each call. All zero values are
-// ready to use, and idle.
+// Package gate holds the small devices that decide which calls have to wait or give way. All zero values are ready
+// to use, and idle. Times are on the breaker's clock.
 package gate
 
 import (
-	"math/rand/v2"
+	"math"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
 // Slots counts calls in flight against a limit.
@@ -33,21 +36,75 @@ func (s *Slots) Free() { s.held.Add(-1) }
 // firstShare lets some calls through from the start, so that a relapse shows early.
 const firstShare = 0.1
 
-// A Ramp admits a share of calls that grows in a straight line to all of them.
-type Ramp struct{ length atomic.Int64 } // zero once it is over
+// Recheck is how long a waiter leaves a ramp, a budget or a full limit before it asks again.
+const Recheck = 100 * time.Millisecond
 
-// Start begins a ramp of length d.
-func (r *Ramp) Start(d time.Duration) { r.length.Store(int64(d)) }
+// RampAdmits draws the lot of the n-th call on a ramp, whose share of calls grows in a straight line to all of them.
+// A caller that only asks, and so adds nothing to n, gets a new lot at each Recheck.
+func RampAdmits(n uint64, elapsed, length time.Duration) bool {
+	share := firstShare + (1-firstShare)*float64(elapsed)/float64(length)
+	return float64(tally.Lot(n+uint64(elapsed/Recheck))) < share*(1<<32)
+}
 
-// Rising reports whether Admits needs asking.
-func (r *Ramp) Rising() bool { return r.length.Load() != 0 }
+// demandLasts is for how long calls of low priority give way after a user's call was refused.
+const demandLasts = 10 * time.Second
 
-// Admits draws lots for one call, on a ramp that began at start.
-func (r *Ramp) Admits(start time.Time) bool {
-	length, elapsed := r.length.Load(), int64(time.Since(start))
-	if elapsed >= length {
-		r.length.Store(0)
-		return true
-	}
-	return rand.Float64() < firstShare+(1-firstShare)*float64(elapsed)/float64(length)
+// Demand remembers that a user's call has found no room.
+type Demand struct{ at atomic.Int64 }
+
+// Note notes one that has found none now.
+func (d *Demand) Note(now time.Duration) { d.at.Store(int64(now)) }
+
+// Recent reports whether there has been one lately.
+func (d *Demand) Recent(now time.Duration) bool {
+	at := time.Duration(d.at.Load())
+	return at != 0 && now-at < demandLasts
+}
+
+const (
+	// Retries may add retryShare to the load, which covers the usual errors and cannot turn a bad spell into an outage.
+	// retriesPerSecond are for a breaker with few calls.
+	retryShare       = 0.2
+	retriesPerSecond = 3
+	// budgetMemory is how long it takes an unspent budget to fade to about a third.
+	budgetMemory = 5 * time.Second
+)
+
+// A Budget is the retries that other calls have earned. calls is how many have been admitted in all, retries too.
+type Budget struct {
+	mu      sync.Mutex
+	at      time.Duration
+	calls   uint64
+	balance float64
+}
+
+// Start gives the budget of a breaker that has been idle.
+func (b *Budget) Start(now time.Duration) {
+	b.at = now
+	b.balance = retriesPerSecond * budgetMemory.Seconds()
+}
+
+// Allows reports whether there is enough for one retry.
+func (b *Budget) Allows(now time.Duration, calls uint64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.balanceAt(now, calls) >= 1
+}
+
+// Spend pays for a retry that is about to be admitted.
+func (b *Budget) Spend(now time.Duration, calls uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.balance = b.balanceAt(now, calls) - 1
+	b.at = max(b.at, now)
+	b.calls = max(b.calls, calls) + 1
+}
+
+// balanceAt takes the calls since the last retry to have been spread evenly over the time since then.
+func (b *Budget) balanceAt(now time.Duration, calls uint64) float64 {
+	elapsed := max(now-b.at, 1).Seconds()
+	earned := retryShare*float64(calls-min(calls, b.calls)) + retriesPerSecond*elapsed
+	age := elapsed / budgetMemory.Seconds()
+	faded := -math.Expm1(-age)
+	return b.balance*(1-faded) + earned*faded/age
 }

@@ -31,7 +31,7 @@ func (o *Backoff) Period(l Limits, now time.Time, refused uint64, usualRate floa
 	default:
 		aim, l = o.adaptive(now, refused, usualRate), Limits{shortest, longest}
 	}
-	return max(l.around(aim), min(retryAfter, l.Max))
+	return max(l.around(aim, now), min(retryAfter, l.Max))
 }
 
 // adaptive balances two costs. Each period ends in a probe that may be wasted, and the last one refuses, on
@@ -45,11 +45,14 @@ func (o *Backoff) adaptive(now time.Time, refused uint64, usualRate float64) flo
 	return 3.8 * float64(age) / math.Pow(max(float64(refused-o.RefusedAtBegin), usualRate*age.Seconds())+6, 0.6)
 }
 
-// around returns a random duration near aim and within the limits.
-func (l Limits) around(aim float64) time.Duration {
+// around returns a duration near aim and within the limits. The clock stands in for dice: no two processes read the
+// same nanosecond, and in virtual time the same calls give the same periods.
+func (l Limits) around(aim float64, now time.Time) time.Duration {
 	aim = min(max(aim, float64(l.Base)), float64(l.Max))
-	low, high := l.clamp(aim*(1-jitter)), l.clamp(aim*(1+jitter))
-	return low + rand.N(high-low+1)
+	low := l.clamp(aim * (1 - jitter))
+	high := l.clamp(aim * (1 + jitter))
+	dice := rand.NewPCG(uint64(now.UnixNano()), 0)
+	return low + time.Duration(dice.Uint64()%uint64(high-low+1))
 }
 
 // clamp compares before it converts, because d may be too large for a Duration.

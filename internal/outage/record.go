@@ -6,10 +6,14 @@ import (
 )
 
 const (
-	// Settle is how long a breaker must stay well for its next trouble to be a new outage.
-	Settle = time.Minute
+	// settle is how long a breaker must stay well for its next trouble to be a new outage.
+	settle = time.Minute
 	// kept is how many outages that have ended are remembered.
 	kept = 16
+	// The log hears again of an outage when it is firstReminder old, then whenever its age has doubled, and at least
+	// every maxReminderGap.
+	firstReminder  = 5 * time.Minute
+	maxReminderGap = time.Hour
 )
 
 // Totals are a breaker's lifetime counts of what an outage costs.
@@ -19,21 +23,27 @@ func (t Totals) minus(u Totals) Totals {
 	return Totals{t.Refused - u.Refused, t.Probes - u.Probes, t.Trips - u.Trips}
 }
 
+// A Finding is why a breaker refuses calls.
+type Finding struct {
+	Rule     string
+	Cause    error
+	Evidence string
+}
+
 // An Outage is a spell of trouble, with its relapses.
 type Outage struct {
-	Began, Ended time.Time
-	Rule         string
-	Cause        error
+	Began, Ended  time.Time
+	Recovered     time.Time // if it lasts although the breaker is well
+	First, Latest Finding
 	Totals
 }
 
 // A Record holds a breaker's outages. The zero value has none.
 type Record struct {
-	Limits int // how many limits have begun in the latest outage
-
-	timer    *time.Timer
 	outages  []Outage // the last one may go on, or be taken up again
 	before   Totals   // when the last one began
+	remindAt time.Time
+	limits   int // how many limits have begun in the last one
 	troubled bool
 	relapsed bool
 	final    bool // the last one cannot be taken up again
@@ -48,74 +58,76 @@ const (
 	Began
 	Relapsed // for the first time in this outage
 	Ended
-	Calmed // after a relapse: it ends if the calm lasts for Settle
 )
 
+func (r *Record) last() *Outage { return &r.outages[len(r.outages)-1] }
+
 // Trouble notes that the breaker is open, half-open or limited. before are the totals without the trip, if this is one.
-func (r *Record) Trouble(now time.Time, rule string, cause error, before Totals) Change {
+// Trouble that an operator has commanded is no relapse.
+func (r *Record) Trouble(now time.Time, f Finding, commanded bool, before Totals) Change {
 	if r.troubled {
 		return Unchanged
 	}
 	r.troubled = true
-	if n := len(r.outages); n > 0 && !r.final && now.Sub(r.outages[n-1].Ended) < Settle {
+	if len(r.outages) > 0 && !r.final && !commanded && now.Sub(r.last().Ended) < settle {
 		if r.relapsed {
 			return Unchanged
 		}
 		r.relapsed = true
 		return Relapsed
 	}
-	r.outages = append(slices.Delete(r.outages, 0, max(len(r.outages)-kept, 0)), Outage{Began: now, Rule: rule, Cause: cause})
-	r.before, r.relapsed, r.final, r.Limits = before, false, false, 0
+	earlier := slices.Delete(r.outages, 0, max(len(r.outages)-kept, 0))
+	*r = Record{
+		outages:  append(earlier, Outage{Began: now, First: f, Latest: f}),
+		before:   before,
+		remindAt: now.Add(firstReminder),
+		troubled: true,
+	}
 	return Began
 }
 
+// Find notes the latest reason for the trouble that is going on.
+func (r *Record) Find(f Finding) { r.last().Latest = f }
+
 // Calm notes that the breaker is closed and has no limit. If final is set, the outage ends for good.
 func (r *Record) Calm(now time.Time, totals Totals, final bool) Change {
-	_, lasted := r.Present(now, totals)
+	lasted := r.lasts(now)
 	r.final = r.final || final
 	if r.troubled {
-		last := &r.outages[len(r.outages)-1]
-		r.troubled, last.Ended, last.Totals = false, now, totals.minus(r.before)
-		if r.relapsed && !r.final {
-			return Calmed
-		}
+		r.troubled = false
+		r.last().Ended = now
+		r.last().Totals = totals.minus(r.before)
 	}
-	if _, lasts := r.Present(now, totals); lasted && !lasts {
+	if lasted && !r.lasts(now) {
 		return Ended
 	}
 	return Unchanged
 }
 
-// WhenSettled arranges for fn to run when the calm that has just begun has lasted for Settle. fn asks Settled.
-func (r *Record) WhenSettled(fn func()) {
-	if r.timer != nil {
-		r.timer.Stop()
-	}
-	r.timer = time.AfterFunc(Settle, fn)
+// Watching reports whether the breaker is well after a relapse, and the log has yet to hear that it has stayed so.
+func (r *Record) Watching() bool { return !r.troubled && r.relapsed && !r.final }
+
+// lasts reports whether the latest outage is going on. One that has relapsed goes on until it has settled.
+func (r *Record) lasts(now time.Time) bool {
+	return r.troubled || r.Watching() && now.Sub(r.last().Ended) < settle
 }
 
-// Settled reports, once, that an outage which had relapsed is over.
-func (r *Record) Settled(now time.Time) bool {
-	if _, lasts := r.Present(now, Totals{}); lasts || !r.relapsed || r.final {
-		return false
-	}
-	r.final = true
-	return true
-}
-
-// Present returns the latest outage, and whether it is going on. One that has relapsed goes on until it has settled.
+// Present returns the latest outage, and whether it is going on.
 func (r *Record) Present(now time.Time, totals Totals) (o Outage, lasts bool) {
 	if len(r.outages) == 0 {
 		return o, false
 	}
-	o = r.outages[len(r.outages)-1]
+	o = *r.last()
+	if !r.lasts(now) {
+		return o, false
+	}
 	if r.troubled {
 		o.Totals = totals.minus(r.before)
+	} else {
+		o.Recovered = o.Ended
 	}
-	if lasts = r.troubled || r.relapsed && !r.final && now.Sub(o.Ended) < Settle; lasts {
-		o.Ended = time.Time{}
-	}
-	return o, lasts
+	o.Ended = time.Time{}
+	return o, true
 }
 
 // All returns the last 16 outages that have ended and the present one, oldest first.

@@ -15,16 +15,16 @@ const (
 
 // A Probe is one trial call, with any calls that are made on its behalf. It has one vote.
 type Probe struct {
-	began   time.Time
-	voted   bool // or abstained
-	witness bool // another was running when it began
-	noSlot  bool
-	ended   bool
-	timer   *time.Timer
+	began    time.Time
+	voted    bool // or abstained
+	overlaps bool // another was running when it began
+	noSlot   bool
+	ended    bool
+	timer    *time.Timer
 }
 
-// A Trial is the probes of one half-open generation. The zero value is ready to use.
-type Trial struct {
+// A Set is the probes of one half-open generation. The zero value is ready to use.
+type Set struct {
 	mu                  sync.Mutex
 	undecided           []*Probe // those that may still hold a slot or be awaited
 	successes, failures int
@@ -32,32 +32,32 @@ type Trial struct {
 	widened             int
 	extendedUntil       time.Time
 	await               time.Duration
-	witnesses           int // yet to fail
+	overlapsLeft        int // yet to fail
 	over                bool
 }
 
 // Lease returns a new probe, unless the trial is over or slots probes that are younger than lease have yet to vote.
-func (t *Trial) Lease(slots int, lease time.Duration) *Probe {
+func (t *Set) Lease(slots int, lease time.Duration) *Probe {
 	now := time.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if free, _ := t.free(now, slots, lease); !free {
 		return nil
 	}
-	p := &Probe{began: now, witness: t.running > 0}
+	p := &Probe{began: now, overlaps: t.running > 0}
 	t.running++
 	t.undecided = append(t.undecided, p)
 	return p
 }
 
 // Free reports whether Lease would return a probe and, if not, in how long the first lease runs out.
-func (t *Trial) Free(slots int, lease time.Duration) (free bool, in time.Duration) {
+func (t *Set) Free(slots int, lease time.Duration) (free bool, in time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.free(time.Now(), slots, lease)
 }
 
-func (t *Trial) free(now time.Time, slots int, lease time.Duration) (free bool, in time.Duration) {
+func (t *Set) free(now time.Time, slots int, lease time.Duration) (free bool, in time.Duration) {
 	extra := t.widened
 	if now.Before(t.extendedUntil) {
 		extra += extraSlots
@@ -78,7 +78,7 @@ func (t *Trial) free(now time.Time, slots int, lease time.Duration) (free bool, 
 }
 
 // For casts a vote for closing, and reports whether it decided the trial by being the last one needed.
-func (t *Trial) For(p *Probe, needed int) bool {
+func (t *Set) For(p *Probe, needed int) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.vote(p) {
@@ -91,7 +91,7 @@ func (t *Trial) For(p *Probe, needed int) bool {
 
 // ForAfter runs vote once d has passed, unless p has voted or the trial is over by then. If p was released, it holds
 // its slot again.
-func (t *Trial) ForAfter(p *Probe, d time.Duration, vote func()) {
+func (t *Set) ForAfter(p *Probe, d time.Duration, vote func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p.timer == nil && !p.voted && !t.over {
@@ -101,7 +101,7 @@ func (t *Trial) ForAfter(p *Probe, d time.Duration, vote func()) {
 
 // Against is For, for opening again. In a trial that was extended it decides only once the extension is over, and the
 // probes that began in time have voted or been awaited.
-func (t *Trial) Against(p *Probe, needed int) bool {
+func (t *Set) Against(p *Probe, needed int) bool {
 	now := time.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -109,8 +109,8 @@ func (t *Trial) Against(p *Probe, needed int) bool {
 		return false
 	}
 	t.failures++
-	if p.witness && now.Before(t.extendedUntil) {
-		if t.witnesses--; t.witnesses == 0 {
+	if p.overlaps && now.Before(t.extendedUntil) {
+		if t.overlapsLeft--; t.overlapsLeft == 0 {
 			t.extendedUntil = now
 		}
 	}
@@ -120,14 +120,14 @@ func (t *Trial) Against(p *Probe, needed int) bool {
 }
 
 // Abstain frees the probe's slot without a vote.
-func (t *Trial) Abstain(p *Probe) {
+func (t *Set) Abstain(p *Probe) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.vote(p)
 }
 
 // vote uses up p's vote, and reports whether it counts. A probe keeps its vote when its lease runs out.
-func (t *Trial) vote(p *Probe) bool {
+func (t *Set) vote(p *Probe) bool {
 	counts := !p.voted && !t.over
 	if p.voted = true; p.timer != nil {
 		p.timer.Stop()
@@ -136,51 +136,51 @@ func (t *Trial) vote(p *Probe) bool {
 }
 
 // MayVote reports whether a vote by p would count.
-func (t *Trial) MayVote(p *Probe) bool {
+func (t *Set) MayVote(p *Probe) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return !p.voted && !t.over
 }
 
-// Failed reports whether a probe has voted against.
-func (t *Trial) Failed() bool {
+// Votes returns how many probes have voted for closing, and how many against.
+func (t *Set) Votes() (successes, failures int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.failures > 0
+	return t.successes, t.failures
 }
 
 // An Extension gives other callers their chance after a probe has failed. The zero value gives none.
 type Extension struct {
 	Length time.Duration // for which more probes are admitted, and failures do not decide
 	Await  time.Duration // how long each of those probes may keep a failure from deciding
-	// Witnesses ends it early, when that many probes have failed that began while another was running. They cannot
+	// Failures ends it early, when that many probes have failed that began while another was running. They cannot
 	// have been one caller's retries.
-	Witnesses int
+	Failures int
 }
 
 // Extend begins e.
-func (t *Trial) Extend(e Extension) {
+func (t *Set) Extend(e Extension) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.extendedUntil, t.await, t.witnesses = time.Now().Add(e.Length), e.Await, e.Witnesses
+	t.extendedUntil, t.await, t.overlapsLeft = time.Now().Add(e.Length), e.Await, e.Failures
 }
 
 // Widen adds slots for the rest of the trial.
-func (t *Trial) Widen() {
+func (t *Set) Widen() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.widened = min(t.widened+extraSlots, maxWidened)
 }
 
 // Release frees p's slot, and leaves it its vote.
-func (t *Trial) Release(p *Probe) {
+func (t *Set) Release(p *Probe) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p.noSlot = true
 }
 
 // End notes that the call for which p was leased has ended.
-func (t *Trial) End(p *Probe) {
+func (t *Set) End(p *Probe) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p.ended = true
@@ -188,14 +188,14 @@ func (t *Trial) End(p *Probe) {
 }
 
 // Running reports whether the call for which p was leased is still running.
-func (t *Trial) Running(p *Probe) bool {
+func (t *Set) Running(p *Probe) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return !p.ended
 }
 
 // Stop ends the trial and its timers.
-func (t *Trial) Stop() {
+func (t *Set) Stop() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.over = true

@@ -7,7 +7,7 @@ import (
 
 // Between the deciding vote and the swap of states, other calls still reach the trial.
 func TestDecidedTrialIsClosed(t *testing.T) {
-	var p Trial
+	var p Set
 	first, second := p.Lease(2, time.Hour), p.Lease(2, time.Hour)
 	if !p.Against(first, 1) {
 		t.Fatal("the vote did not decide")

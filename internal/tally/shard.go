@@ -62,11 +62,15 @@ func (t *Tally) Shard() *Shard {
 }
 
 // TryAdmit is the common case of [Tally.Admit], small enough to be inlined. It reports false and counts nothing if the
-// call is [Tally.Due], if the tally is sealed, or if another goroutine is counting in s.
-func (s *Shard) TryAdmit(mask uint64) bool {
+// call is [Tally.Sampled], if the tally is sealed, or if another goroutine is counting in s.
+func (s *Shard) TryAdmit(untimed uint32) bool {
 	n := s.requests.Load()
-	return n&mask != 0 && n < sealed && s.requests.CompareAndSwap(n, n+1)
+	return Lot(n) < untimed && n < sealed && s.requests.CompareAndSwap(n, n+1)
 }
+
+// Lot draws a number below 2³² for the n-th call. Steps of the golden ratio spread evenly over any run of calls, and over
+// any pattern that repeats among them, such as one failure in four. They are also the same each time.
+func Lot(n uint64) uint32 { return uint32(n) * 0x9E3779B9 }
 
 func (t *Tally) ownShard() *Shard {
 	shards := *t.more.Load()

@@ -5,8 +5,6 @@ package tally
 import (
 	"sync"
 	"sync/atomic"
-
-	"github.com/circuitbreaker/circuitbreaker/internal/window"
 )
 
 // Counts converts to the root package's type of the same name.
@@ -21,7 +19,7 @@ type Counts struct {
 type Tally struct {
 	first    Shard
 	more     atomic.Pointer[[]paddedShard]
-	window   atomic.Pointer[window.Window]
+	window   atomic.Pointer[Window]
 	failing  atomic.Bool // streak > 0, for reading without mu
 	brokeOff bool        // the last failure came after an answer; guarded by mu
 
@@ -38,8 +36,19 @@ type Tally struct {
 // Admit counts a request and returns the shard to give to Succeed, or nil if t is sealed.
 func (t *Tally) Admit() *Shard { return t.arrive(true) }
 
-// Due reports whether the next call is one of those that mask picks: its number in its shard has none of mask's bits.
-func (t *Tally) Due(mask uint64) bool { return mask == 0 || t.Shard().requests.Load()&mask == 0 }
+// Sampled reports whether the next call is one of the sample, which leaves out untimed calls of every 2³².
+func (t *Tally) Sampled(untimed uint32) bool {
+	return untimed == 0 || Lot(t.Shard().requests.Load()) >= untimed
+}
+
+// Arrivals returns how many calls have been admitted, and how many refused.
+func (t *Tally) Arrivals() (requests, rejected uint64) {
+	for shard := range t.shards {
+		requests += shard.requests.Load() &^ sealed
+		rejected += shard.rejected.Load() &^ sealed
+	}
+	return requests, rejected
+}
 
 // Reject counts a refusal.
 func (t *Tally) Reject() bool { return t.arrive(false) != nil }
@@ -105,19 +114,11 @@ func (t *Tally) Ignore() bool {
 	return t.final == nil
 }
 
-// Park notes that a call in flight is no longer waiting for the upstream, if parked is set.
-func (t *Tally) Park(parked bool) {
-	if parked {
-		t.parked.Add(1)
-	}
-}
+// Park notes that a call in flight is no longer waiting for the upstream.
+func (t *Tally) Park() { t.parked.Add(1) }
 
 // Unpark undoes Park, for a call that is ending.
-func (t *Tally) Unpark(parked bool) {
-	if parked {
-		t.parked.Add(-1)
-	}
-}
+func (t *Tally) Unpark() { t.parked.Add(-1) }
 
 // Progress is the counts that a monitor goes by.
 type Progress struct {
@@ -151,12 +152,12 @@ func (t *Tally) Answer(good bool) {
 }
 
 // SetWindow replaces the window with the one that open makes from the results so far, or with none if that is nil.
-func (t *Tally) SetWindow(open func(total window.Results) window.Window) {
+func (t *Tally) SetWindow(open func(total Results) Window) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var boxed *window.Window
+	var boxed *Window
 	if w := open(t.results()); w != nil {
-		boxed = new(window.Window)
+		boxed = new(Window)
 		*boxed = w
 	}
 	t.window.Store(boxed)
@@ -191,8 +192,8 @@ func (t *Tally) setStreak(n uint64) {
 	t.streak = n
 }
 
-func (t *Tally) results() window.Results {
-	r := window.Results{Failures: t.failures.Load()}
+func (t *Tally) results() Results {
+	r := Results{Failures: t.failures.Load()}
 	for shard := range t.shards {
 		r.Successes += shard.successes.Load()
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/circuitbreaker/circuitbreaker"
-	"github.com/circuitbreaker/circuitbreaker/internal/plaintext"
+	"github.com/circuitbreaker/circuitbreaker/fleet/plaintext"
 )
 
 // A row is what is read of every breaker, in order to count, filter and sort.

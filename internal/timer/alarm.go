@@ -1,5 +1,5 @@
-// Package alarm is a deadline that rings by itself, can be put off, and is cheap to ask about.
-package alarm
+// Package timer has a breaker's timers: its tick, the end of an open period, and the context of CallTimeout.
+package timer
 
 import (
 	"math"
@@ -42,7 +42,7 @@ func (Never) PutOff(time.Time) bool { return true }
 // Stop does nothing.
 func (Never) Stop() {}
 
-// An Alarm is a deadline with a timer.
+// An Alarm is a deadline that rings by itself, can be put off, and is cheap to ask about.
 type Alarm struct {
 	start   time.Time
 	length  atomic.Int64 // from start to the deadline
@@ -51,7 +51,7 @@ type Alarm struct {
 
 	mu    sync.Mutex
 	at    time.Time
-	timer *time.Timer // nil once stopped
+	timer *Timer // nil once stopped
 }
 
 // Set arranges for ring to run on its own goroutine at the deadline. It is called once, before a is shared.
@@ -62,7 +62,7 @@ func (a *Alarm) Set(at time.Time, ring func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.at = at
-	a.timer = time.AfterFunc(a.nextWake(), func() {
+	a.timer = After(a.nextWake(), func() {
 		if a.wake() {
 			ring()
 		}

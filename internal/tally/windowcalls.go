@@ -1,4 +1,4 @@
-package window
+package tally
 
 type callWindow struct {
 	size     uint64

@@ -1,7 +1,4 @@
-// Package timeout is a context with a deadline, whose timer also tells its owner that the time is up.
-//
-// context.WithTimeout would need a second timer for that, because its own stops when the parent context ends.
-package timeout
+package timer
 
 import (
 	"context"
@@ -10,6 +7,9 @@ import (
 )
 
 // A Context ends with its parent, at its deadline, or when it is cancelled. Call Start before anything else.
+//
+// Its timer also tells its owner that the time is up. context.WithTimeout would need a second timer for that, because
+// its own stops when the parent context ends.
 type Context struct {
 	parent   context.Context
 	deadline time.Time

@@ -1,12 +1,10 @@
-package window_test
+package tally
 
 import (
 	"math/rand/v2"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/circuitbreaker/circuitbreaker/internal/window"
 )
 
 type result struct {
@@ -14,7 +12,7 @@ type result struct {
 	failed bool
 }
 
-func sum(results []result, keep func(result) bool) (r window.Results) {
+func sum(results []result, keep func(result) bool) (r Results) {
 	for _, x := range results {
 		if keep(x) && x.failed {
 			r.Failures++
@@ -26,8 +24,8 @@ func sum(results []result, keep func(result) bool) (r window.Results) {
 }
 
 // feed gives a window random results, as a tally would, and calls check with all of them after each failure.
-func feed(rng *rand.Rand, open func(window.Results) window.Window, gap time.Duration, check func([]result, window.Results)) {
-	total := window.Results{Successes: rng.Uint64N(100), Failures: rng.Uint64N(100)}
+func feed(rng *rand.Rand, open func(Results) Window, gap time.Duration, check func([]result, Results)) {
+	total := Results{Successes: rng.Uint64N(100), Failures: rng.Uint64N(100)}
 	w, failing := open(total), rng.Float64()
 	var all []result
 	for range 500 {
@@ -51,8 +49,8 @@ func TestLastCallsAgreesWithAList(t *testing.T) {
 	for seed := range uint64(60) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		n := 1 + rng.IntN(1<<(seed%9))
-		open := func(total window.Results) window.Window { return window.LastCalls(n, total) }
-		feed(rng, open, 0, func(all []result, got window.Results) {
+		open := func(total Results) Window { return LastCalls(n, total) }
+		feed(rng, open, 0, func(all []result, got Results) {
 			if want := sum(all[max(0, len(all)-n):], func(result) bool { return true }); got != want {
 				t.Fatalf("seed %d, last %d of %d: got %+v, want %+v", seed, n, len(all), got, want)
 			}
@@ -65,8 +63,8 @@ func TestLastDurationAgreesWithAList(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			d := time.Duration(1+rng.IntN(20)) * time.Second
-			open := func(total window.Results) window.Window { return window.LastDuration(d, total) }
-			feed(rng, open, d>>(seed%8), func(all []result, got window.Results) {
+			open := func(total Results) Window { return LastDuration(d, total) }
+			feed(rng, open, d>>(seed%8), func(all []result, got Results) {
 				least := sum(all, func(r result) bool { return time.Since(r.at) <= d*98/100 })
 				most := sum(all, func(r result) bool { return time.Since(r.at) < d })
 				if got.Successes < least.Successes || got.Successes > most.Successes || got.Failures < least.Failures || got.Failures > most.Failures {

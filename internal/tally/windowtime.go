@@ -1,4 +1,4 @@
-package window
+package tally
 
 import (
 	"sync/atomic"

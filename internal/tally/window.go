@@ -1,13 +1,12 @@
-// Package window finds the recent part of two counters that only grow.
-//
-// A window counts nothing itself. It remembers what the counters read at earlier moments and subtracts, so
-// a success costs it no write.
-package window
+package tally
 
 // Results is a number of successes and failures.
 type Results struct{ Successes, Failures uint64 }
 
-// A Window is given the counters' totals. Due may be called at any time; the caller serialises the rest.
+// A Window finds the recent part of a tally's results. It counts nothing itself: it remembers what the counters read
+// at earlier moments and subtracts, so a success costs it no write.
+//
+// It is given the counters' totals. Due may be called at any time; the caller serialises the rest.
 type Window interface {
 	// Due reports whether Advance must be called before the next result is counted.
 	Due() bool
