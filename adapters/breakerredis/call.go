@@ -3,7 +3,6 @@ package breakerredis
 import (
 	"context"
 	"errors"
-	"net"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -11,13 +10,13 @@ import (
 	"github.com/circuitbreaker/circuitbreaker"
 )
 
-// A call is the context that the client gets for an admitted command. It notes how far the command came.
+// A call is the context that the client gets for admitted commands. The commands of a handshake and of OnConnect pass
+// through the hooks again, and find in it that they are part of the call that dialled.
 type call struct {
 	context.Context
-	hook     *hook
-	blocking bool
-
-	leftQueue       atomic.Bool // it has had its turn in the client's pool
+	hook            *hook
+	permit          *circuitbreaker.Permit
+	blocking        bool
 	handshakeFailed atomic.Bool
 }
 
@@ -26,7 +25,6 @@ type callKey struct {
 	cb *circuitbreaker.CircuitBreaker
 }
 
-// Value lets the commands of a handshake find the call that they are part of.
 func (c *call) Value(key any) any {
 	if key == (callKey{c.hook.cb}) {
 		return c
@@ -34,51 +32,50 @@ func (c *call) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// Err is the only sign that a hook gets of a command's turn in the pool. The client returns the context's bare error
-// both from the pool's queue and from a dial or the pause before a retry. But in the queue it only waits on Done, and
-// it asks Err as soon as it has a turn. TestDeadlines holds go-redis to that.
-func (c *call) Err() error {
-	err := c.Context.Err()
-	if err == nil && !c.leftQueue.Load() {
-		c.leftQueue.Store(true)
-	}
-	return err
-}
-
-// result returns the error with which to settle the call: its first failure, or an error that says how it counts.
-func (c *call) result(err error, pipeline []redis.Cmder) error {
-	outcome := c.outcome(err)
-	if outcome == circuitbreaker.Failure {
-		return err
-	}
-	// A pipeline's own error is its first, and a miss may come before a failure.
-	for _, cmd := range pipeline {
-		if c.outcome(cmd.Err()) == circuitbreaker.Failure {
-			return cmd.Err()
+// guard sends cmds as one call, or as a part of the call that they belong to.
+func (h *hook) guard(ctx context.Context, s *session, cmds []redis.Cmder, send func(context.Context) error) (refused bool, err error) {
+	if outer, ok := ctx.Value(callKey{h.cb}).(*call); ok {
+		err = send(ctx)
+		if outcomeOf(err) == circuitbreaker.Failure {
+			outer.handshakeFailed.Store(true)
 		}
+		return false, err
 	}
-	if outcome == circuitbreaker.Success {
-		return nil
-	}
-	return circuitbreaker.Mark(err, outcome)
-}
-
-// outcome is [outcomeOf], with what the call knows besides the error.
-func (c *call) outcome(err error) circuitbreaker.Outcome {
-	outcome := outcomeOf(err)
+	role, unit := greatestRole(cmds), s.unit.Load()
+	var permit *circuitbreaker.Permit
 	switch {
-	case outcome == circuitbreaker.Success:
-	case err == context.DeadlineExceeded && !c.leftQueue.Load(): //nolint:errorlint // a wrapped one is from the network
-		return circuitbreaker.Ignored
-	case c.handshakeFailed.Load(), c.hook.isDialError(err):
-		return circuitbreaker.Failure
-	case c.blocking && isReadTimeout(err):
-		return circuitbreaker.Ignored
+	case unit != nil:
+		permit = unit.permit
+	case role == housekeeping:
+		return false, send(ctx)
+	default:
+		permit, err = h.cb.Allow(s.prioritize(ctx))
+		if errors.Is(err, circuitbreaker.ErrRejected) {
+			return true, err
+		}
+		if err != nil {
+			return false, send(ctx) // ctx is done, but a Tx or a Conn that has its connection does not mind
+		}
+		if role == blocking {
+			permit.LongPoll()
+			h.blocked.Add(1)
+			defer h.blocked.Add(-1)
+		}
+		ctx = permit.Context()
 	}
-	return outcome
-}
-
-func isReadTimeout(err error) bool {
-	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "read" && op.Timeout()
+	returned := false
+	defer func() {
+		if !returned {
+			permit.Fail(nil)
+		}
+	}()
+	c := &call{Context: ctx, hook: h, permit: permit, blocking: role == blocking}
+	err = send(c)
+	result := c.result(err, cmds)
+	goesOn := s.follow(c, unit, cmds, err)
+	if result != nil || !goesOn {
+		permit.Done(result)
+	}
+	returned = true
+	return false, err
 }

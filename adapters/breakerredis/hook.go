@@ -1,17 +1,14 @@
 // Package breakerredis guards a go-redis client with a circuit breaker.
 //
-// A command is one call, and so is a pipeline or a MULTI transaction, with the client's own retries and any dial and
-// handshake that it needs. Callers get the client's own errors, or a [*circuitbreaker.RejectedError].
-//
-// A lost connection, a failed dial, a timeout and a reply such as LOADING or CLUSTERDOWN are failures. Any other reply
-// is a success: [redis.Nil], WRONGTYPE, [redis.TxFailedErr]. Waiting in vain for the client's pool counts as nothing.
-// A blocking command such as BLPOP waits by design, so its wait is neither a hang nor a slow call.
+// A command is one call, and so is a pipeline, a MULTI transaction or a whole Watch, with the client's own retries and
+// any dial and handshake. Callers get the client's own errors, or one that matches [circuitbreaker.ErrRejected].
 package breakerredis
 
 import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -29,41 +26,53 @@ func Hook(cb *circuitbreaker.CircuitBreaker) redis.Hook {
 }
 
 type hook struct {
-	cb          *circuitbreaker.CircuitBreaker
-	lastDialErr atomic.Pointer[error] // a dialer's errors can be of any type
+	cb            *circuitbreaker.CircuitBreaker
+	sessions      sessions
+	lastDialErr   atomic.Pointer[error] // nil once a dial succeeds; a dialer's errors can be of any type
+	blocked       atomic.Int32          // blocking commands in flight, each with a connection of the pool
+	reached       atomic.Bool           // a dial has succeeded
+	readsReplicas atomic.Bool           // a handshake has said READONLY, as on each node of a Cluster that reads from replicas
 }
 
 // DialHook refuses nothing: the pool dials in the background, and the command that waits for it is the call.
 func (h *hook) DialHook(next redis.DialHook) redis.DialHook {
+	h.sessions.begin()
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := next(ctx, network, addr)
 		if err != nil {
 			h.lastDialErr.Store(&err)
+		} else {
+			h.lastDialErr.Store(nil)
+			h.reached.Store(true)
 		}
 		return conn, err
 	}
 }
 
-func (h *hook) isDialError(err error) bool {
-	last := h.lastDialErr.Load()
-	return last != nil && errors.Is(err, *last)
-}
-
 func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	s := h.sessions.take()
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		_, err := h.guard(ctx, roleOf(cmd), nil, func(ctx context.Context) error { return next(ctx, cmd) })
+		refused, err := h.guard(ctx, s, []redis.Cmder{cmd}, func(ctx context.Context) error { return next(ctx, cmd) })
+		if refused && (h.readsReplicas.Load() || !h.reached.Load()) {
+			return reroute{err}
+		}
 		return err
 	}
 }
 
 func (h *hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	s := h.sessions.take()
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		role := housekeeping
-		for _, cmd := range cmds {
-			role = max(role, roleOf(cmd))
+		if slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return cmd.Name() == "readonly" }) {
+			h.readsReplicas.Store(true)
 		}
-		sent, err := h.guard(ctx, role, cmds, func(ctx context.Context) error { return next(ctx, cmds) })
-		if !sent {
+		send := func(ctx context.Context) error { return next(ctx, cmds) }
+		refused, err := h.guard(ctx, s, cmds, send)
+		if refused && h.readsReplicas.Load() && !errors.Is(err, circuitbreaker.ErrLimited) && !h.cb.Snapshot().Forced {
+			// A Cluster takes a pipeline from a dead replica to the master only after trying the replica itself.
+			return send(ctx)
+		}
+		if refused {
 			for _, cmd := range cmds {
 				cmd.SetErr(err) // the client does this only for a single command
 			}
@@ -72,34 +81,11 @@ func (h *hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Process
 	}
 }
 
-// guard runs send as one call, unless it is refused. pipeline is nil for a single command.
-func (h *hook) guard(ctx context.Context, role role, pipeline []redis.Cmder, send func(context.Context) error) (sent bool, err error) {
-	if outer, ok := ctx.Value(callKey{h.cb}).(*call); ok {
-		// The commands of a handshake and of OnConnect pass through the hooks again, within the call that dialled.
-		if err = send(ctx); err != nil && outcomeOf(err) == circuitbreaker.Failure {
-			outer.handshakeFailed.Store(true)
-		}
-		return true, err
-	}
-	if role == housekeeping {
-		return true, send(ctx)
-	}
-	permit, err := h.cb.Allow(ctx)
-	if err != nil {
-		return false, err
-	}
-	returned := false
-	defer func() {
-		if !returned {
-			permit.Fail(nil)
-		}
-	}()
-	if role == blocking {
-		permit.LongPoll()
-	}
-	c := &call{Context: permit.Context(), hook: h, blocking: role == blocking}
-	err = send(c)
-	permit.Done(c.result(err, pipeline))
-	returned = true
-	return true, err
+// A reroute is a refusal that passes for a failed dial, after which a Cluster tries another node that has the key.
+type reroute struct{ error }
+
+func (r reroute) Unwrap() error { return r.error }
+
+func (r reroute) As(target any) bool {
+	return errors.As(&net.OpError{Op: "dial", Err: r.error}, target)
 }

@@ -42,18 +42,20 @@ func process(cb *circuitbreaker.CircuitBreaker, words string, stub func() error)
 func TestOutcomes(t *testing.T) {
 	for want, errs := range map[tally][]error{
 		{successes: 1}: {
-			nil, redis.Nil, fmt.Errorf("wrapped: %w", redis.Nil), redis.TxFailedErr, redis.ErrNoScript, redis.ErrCrossSlot,
+			nil, redis.Nil, fmt.Errorf("wrapped: %w", redis.Nil), redis.TxFailedErr, redis.ErrNoScript,
 			reply("WRONGTYPE Operation"), reply("BUSYGROUP Consumer Group name already exists"), reply("NOPERM"),
 			reply("MOVED 1 127.0.0.1:1"), reply("ASK 1 127.0.0.1:1"), reply("ERR unknown command 'LOADING '"),
 		},
 		{failures: 1}: {
 			io.EOF, io.ErrUnexpectedEOF, &net.OpError{Op: "dial", Err: errors.New("refused")}, (*net.OpError)(nil),
 			reply("LOADING Redis is loading"), reply("CLUSTERDOWN The cluster is down"), reply("MASTERDOWN Link"),
-			reply("BUSY Redis is busy"), reply("MISCONF Errors"), reply("ERR max number of clients reached"),
-			redis.ErrClusterTopologyUnhealthy,
+			reply("BUSY Redis is busy"), reply("ERR max number of clients reached"),
+			redis.ErrClusterTopologyUnhealthy, context.DeadlineExceeded,
 		},
 		{ignored: 1}: {
 			redis.ErrPoolTimeout, redis.ErrPoolExhausted, redis.ErrClosed, errors.New("cannot encode"), &circuitbreaker.RejectedError{},
+			redis.ErrCrossSlot, reply("MISCONF Errors"), reply("READONLY You can't write"),
+			reply("ERR Error running script (call to f_1): @user_script:1: -READONLY You can't write"),
 		},
 	} {
 		for _, err := range errs {
@@ -74,11 +76,11 @@ func TestClassifySeesOnlyFailures(t *testing.T) {
 		seen = append(seen, err)
 		return circuitbreaker.Success
 	}})
-	full := reply("OOM command not allowed")
-	for _, err := range []error{redis.Nil, redis.ErrPoolTimeout, full} {
+	busy := reply("BUSY Redis is busy")
+	for _, err := range []error{redis.Nil, redis.ErrPoolTimeout, busy} {
 		_ = process(cb, "get key", func() error { return err })
 	}
-	if counted(t, cb, tally{successes: 2, ignored: 1}); !slices.Equal(seen, []error{full}) {
+	if counted(t, cb, tally{successes: 2, ignored: 1}); !slices.Equal(seen, []error{busy}) {
 		t.Errorf("Classify saw %v", seen)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// A role is how a command is guarded. A pipeline has the greatest role of its commands.
+// A role is how a command is guarded.
 type role int
 
 const (
@@ -14,6 +14,14 @@ const (
 	ordinary
 	blocking // the server may hold back its reply
 )
+
+func greatestRole(cmds []redis.Cmder) role {
+	greatest := housekeeping
+	for _, cmd := range cmds {
+		greatest = max(greatest, roleOf(cmd))
+	}
+	return greatest
+}
 
 func roleOf(cmd redis.Cmder) role {
 	switch cmd.Name() {

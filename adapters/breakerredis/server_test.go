@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -39,13 +40,13 @@ func TestAnswers(t *testing.T) {
 	if client.Set(ctx, "key", struct{}{}, 0).Err() == nil {
 		t.Error("a struct was encoded")
 	}
-	counted(t, cb, tally{successes: 6, ignored: 1})
+	counted(t, cb, tally{successes: 5, ignored: 1})
 
 	subscription := client.Subscribe(ctx, "channel")
 	defer subscription.Close()
 	_, err = subscription.Receive(ctx)
 	must(t, err)
-	counted(t, cb, tally{successes: 6, ignored: 1})
+	counted(t, cb, tally{successes: 5, ignored: 1})
 }
 
 func TestAPipelineIsOneCall(t *testing.T) {
@@ -66,7 +67,7 @@ func TestAPipelineIsOneCall(t *testing.T) {
 
 	server.Do("CONFIG", "SET", "maxmemory", "1")
 	both(func([]redis.Cmder, error) {})
-	counted(t, cb, tally{successes: 2, failures: 2})
+	counted(t, cb, tally{successes: 2, ignored: 2})
 
 	cb.ForceOpen()
 	both(func(cmds []redis.Cmder, err error) {
@@ -76,32 +77,25 @@ func TestAPipelineIsOneCall(t *testing.T) {
 			}
 		}
 	})
-	counted(t, cb, tally{successes: 2, failures: 2, rejected: 2})
+	counted(t, cb, tally{successes: 2, ignored: 2, rejected: 2})
 }
 
-func TestAnUnwellServer(t *testing.T) {
+func TestAServerThatRefusesWritesIsStillRead(t *testing.T) {
 	t.Parallel()
-	server := redistest.Start(t)
-	for _, c := range [][3]string{{"maxmemory", "1", "0"}, {"min-replicas-to-write", "1", "0"}} {
-		client, cb := guarded(t, &redis.Options{Addr: server.Addr}, settings{})
-		server.Do("CONFIG", "SET", c[0], c[1])
-		client.Set(t.Context(), "key", 1, 0) // which the client may try four times
-		client.Eval(t.Context(), "return redis.call('SET', 'key', 1)", nil)
-		server.Do("CONFIG", "SET", c[0], c[2])
-		counted(t, cb, tally{failures: 2})
-	}
-}
-
-func TestARefusalInWatchKeepsTheConnection(t *testing.T) {
-	t.Parallel()
-	ctx := t.Context()
-	client, cb := guarded(t, &redis.Options{Addr: redistest.Start(t).Addr}, settings{})
-	err := client.Watch(ctx, func(tx *redis.Tx) error {
-		cb.ForceOpen()
-		return tx.Get(ctx, "key").Err()
-	}, "key")
-	if idle := client.PoolStats().IdleConns; !errors.Is(err, circuitbreaker.ErrOpenState) || idle != 1 {
-		t.Errorf("got %v, and %d idle connections", err, idle)
+	server, ctx := redistest.Start(t), t.Context()
+	server.Do("SET", "key", "1")
+	for _, setting := range []string{"maxmemory", "min-replicas-to-write"} {
+		client, cb := guarded(t, &redis.Options{Addr: server.Addr, MaxRetries: -1}, settings{})
+		server.Do("CONFIG", "SET", setting, "1")
+		for range 20 {
+			for range 8 {
+				client.Set(ctx, "key", 2, 0)
+			}
+			client.Eval(ctx, "return redis.call('SET', 'key', 2)", nil)
+			must(t, client.Get(ctx, "key").Err())
+		}
+		server.Do("CONFIG", "SET", setting, "0")
+		counted(t, cb, tally{successes: 20, ignored: 180})
 	}
 }
 
@@ -112,7 +106,7 @@ func TestKilledAndRestarted(t *testing.T) {
 		Addr: server.Addr, DB: 1, DialerRetries: 1,
 		OnConnect: func(ctx context.Context, conn *redis.Conn) error { return conn.Ping(ctx).Err() },
 	}
-	client, cb := guarded(t, options, settings{MaxProbes: 1, OpenTimeout: time.Hour})
+	client, cb := guarded(t, options, settings{ConsecutiveFailures: 6, MaxProbes: 1, OpenTimeout: time.Hour})
 	must(t, client.Ping(ctx).Err())
 	server.Restart()
 	must(t, client.Ping(ctx).Err())
@@ -158,9 +152,9 @@ func TestDeadlines(t *testing.T) {
 			client, cb := connect(redis.Options{PoolSize: 1, PoolTimeout: 2 * brief, MaxRetries: -1})
 			held := client.Conn()
 			must(t, held.Ping(t.Context()).Err())
-			client.Ping(within(t, brief))
+			client.Ping(within(t, brief)) // nothing tells a hook that this one never left the pool's queue
 			client.Ping(t.Context())
-			counted(t, cb, tally{successes: 1, ignored: 2})
+			counted(t, cb, tally{successes: 1, failures: 1, ignored: 1})
 			must(t, held.Close())
 
 			client, cb = connect(redis.Options{ReadTimeout: time.Second})
@@ -237,6 +231,16 @@ func TestOneBreakerForACluster(t *testing.T) {
 	}
 	cluster.Get(t.Context(), "a")
 	counted(t, cb, tally{successes: 1, failures: 1})
+
+	_, err := cluster.TxPipelined(t.Context(), func(p redis.Pipeliner) error {
+		p.Get(t.Context(), "a")
+		p.Get(t.Context(), "b")
+		return nil
+	})
+	if !errors.Is(err, redis.ErrCrossSlot) {
+		t.Errorf("keys of two slots: %v", err)
+	}
+	counted(t, cb, tally{successes: 1, failures: 1, ignored: 1})
 }
 
 func TestARingWithNoShardLeft(t *testing.T) {
@@ -247,4 +251,140 @@ func TestARingWithNoShardLeft(t *testing.T) {
 	ring.AddHook(breakerredis.Hook(cb))
 	ring.Get(t.Context(), "a")
 	counted(t, cb, tally{failures: 1})
+}
+
+func TestSentinelsThatKnowNoMaster(t *testing.T) {
+	t.Parallel()
+	cb := circuitbreaker.MustNew(settings{})
+	client := redis.NewFailoverClient(&redis.FailoverOptions{
+		MasterName: "unknown", SentinelAddrs: []string{redistest.StartIdleSentinel(t).Addr}, DialerRetries: 1, MaxRetries: -1,
+	})
+	defer client.Close()
+	client.AddHook(breakerredis.Hook(cb))
+	client.Get(t.Context(), "key")
+	counted(t, cb, tally{failures: 1})
+}
+
+// timeoutHook gives each command a deadline.
+type timeoutHook time.Duration
+
+func (timeoutHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (timeoutHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (d timeoutHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		ctx, cancel := context.WithTimeout(ctx, time.Duration(d))
+		defer cancel()
+		return next(ctx, cmd)
+	}
+}
+
+func TestADeadServerBehindAHookThatAddsATimeout(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	client, cb := guarded(t, &redis.Options{Addr: server.Addr, PoolSize: 1000}, settings{OpenTimeout: time.Hour})
+	client.AddHook(timeoutHook(20 * time.Millisecond))
+	server.Kill()
+	for range 30 {
+		client.Ping(t.Context())
+	}
+	if state := cb.State(); state != circuitbreaker.StateOpen {
+		t.Errorf("the breaker is %v, with %+v", state, cb.Counts())
+	}
+}
+
+func TestAHealthyServerWhosePoolIsTaken(t *testing.T) {
+	t.Parallel()
+	for _, deadline := range []time.Duration{100 * time.Millisecond} {
+		t.Run(deadline.String(), func(t *testing.T) {
+			t.Parallel()
+			server := redistest.Start(t)
+			client, cb := guarded(t, &redis.Options{Addr: server.Addr, PoolSize: 2}, settings{})
+			for range 200 {
+				must(t, client.Ping(t.Context()).Err())
+			}
+			var callers sync.WaitGroup
+			for range 2 {
+				callers.Go(func() { client.BLPop(t.Context(), 0, "jobs") })
+			}
+			eventually(t, "the workers", func() bool { return server.Info("blocked_clients") == 2 })
+			for range 60 {
+				callers.Go(func() { client.Ping(within(t, deadline)) })
+				time.Sleep(50 * time.Millisecond)
+			}
+			eventually(t, "the short deadlines", func() bool { return deadline > time.Second || cb.Snapshot().Totals.InFlight() == 2 })
+			server.Do("RPUSH", "jobs", "1", "2")
+			callers.Wait()
+			if s := cb.Snapshot(); s.Trips != 0 || s.Totals.Failures != 0 {
+				t.Errorf("%d trips, with %+v", s.Trips, s.Totals)
+			}
+		})
+	}
+}
+
+func TestAFrozenServerFailsWhileAWorkerBlocks(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	client, cb := guarded(t, &redis.Options{Addr: server.Addr, ReadTimeout: time.Second}, settings{})
+	go client.BLPop(t.Context(), 0, "jobs")
+	eventually(t, "the worker", func() bool { return server.Info("blocked_clients") == 1 })
+	server.Freeze()
+	client.Ping(within(t, 500*time.Millisecond))
+	counted(t, cb, tally{failures: 1})
+}
+
+func TestReadsGoFromADeadReplicaToItsMaster(t *testing.T) {
+	t.Parallel()
+	master, replica := redistest.StartShard(t)
+	ctx := t.Context()
+	nodes, err := circuitbreaker.NewGroup(settings{}, 0)
+	must(t, err)
+	connect := func() *redis.ClusterClient {
+		cluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{master.Addr}, ReadOnly: true, DialerRetries: 1})
+		t.Cleanup(func() { cluster.Close() })
+		cluster.OnNewNode(func(node *redis.Client) { node.AddHook(breakerredis.Hook(nodes.Get(node.Options().Addr))) })
+		return cluster
+	}
+	get := func(cluster *redis.ClusterClient) error { return cluster.Get(ctx, "key").Err() }
+	pipeline := func(cluster *redis.ClusterClient) error {
+		_, err := cluster.Pipelined(ctx, func(p redis.Pipeliner) error { return p.Get(ctx, "key").Err() })
+		return err
+	}
+	// A client avoids a node for a while after one failure, so each way to read has its own.
+	forGet, forPipeline, forForce, latecomer := connect(), connect(), connect(), connect()
+	master.Do("SET", "key", "1")
+	for _, cluster := range []*redis.ClusterClient{forGet, forPipeline, forForce} {
+		eventually(t, "the replica to have the key", func() bool { return get(cluster) == nil })
+	}
+	replica.Kill()
+	cb := nodes.Get(replica.Addr)
+	cb.Trip(time.Hour)
+	for i, read := range []func() error{
+		func() error { return get(forGet) },
+		func() error { return pipeline(forPipeline) },
+		func() error { return get(latecomer) },
+	} {
+		before := cb.Snapshot().Totals.Rejected
+		if err := read(); err != nil || cb.Snapshot().Totals.Rejected == before {
+			t.Errorf("read %d: got %v, and the replica has %+v", i, err, cb.Snapshot().Totals)
+		}
+	}
+	cb.ForceOpen()
+	if err := pipeline(forForce); !errors.Is(err, circuitbreaker.ErrRejected) {
+		t.Errorf("a pipeline for a node that is forced open: %v", err)
+	}
+}
+
+func TestTheCallersPriorityReachesTheBreaker(t *testing.T) {
+	t.Parallel()
+	client, cb := guarded(t, &redis.Options{Addr: redistest.Start(t).Addr}, settings{})
+	cb.ForceOpen()
+	ctx := circuitbreaker.WithPriority(t.Context(), circuitbreaker.PriorityEssential)
+	must(t, client.Ping(ctx).Err())
+	_, err := client.Pipelined(ctx, func(p redis.Pipeliner) error { return p.Ping(ctx).Err() })
+	must(t, err)
+	counted(t, cb, tally{successes: 2})
 }
