@@ -3,6 +3,7 @@ package coretest
 import (
 	"runtime/debug"
 	"slices"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -205,6 +206,9 @@ func TestEvictedMembersAreCollectedWhileOpen(t *testing.T) {
 			previous = cb
 		}
 	}
+	// The runtime holds a stopped timer, and so its breaker, until the scheduler next runs. On one processor that can be
+	// in the middle of the first collection.
+	runtime.GC()
 	Between(t, HeapBytes()-before, -1<<40, 2<<20)
 	for cb := range g.All() {
 		cb.Reset()

@@ -125,8 +125,8 @@ func (m *Map[V]) All(yield func(V) bool) {
 	}
 }
 
-// ByAge is All for a caller inside Locked. It is quicker for a large map, as values that were added together mostly lie
-// together in memory.
+// ByAge is All for a caller inside Locked, in the order of eviction. It is quicker for a large map, as values that
+// were added together mostly lie together in memory.
 func (m *Map[V]) ByAge(yield func(V) bool) {
 	for rank := range m.queues {
 		for place := m.queues[rank].Front(); place != nil; place = place.Next() {
