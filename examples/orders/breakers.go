@@ -47,6 +47,11 @@ func (b breakers) load(path string) error {
 	return b.Configure(config)
 }
 
+// essential is for the statement that ends a piece of work, such as marking an order as paid. No breaker refuses it.
+func essential(ctx context.Context) context.Context {
+	return circuitbreaker.WithPriority(ctx, circuitbreaker.PriorityEssential)
+}
+
 func (b breakers) database(c driver.Connector) driver.Connector {
 	return breakersql.Connector(c, b.Breaker("database"))
 }

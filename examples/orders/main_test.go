@@ -82,6 +82,18 @@ func TestRidesOutEachOutage(t *testing.T) {
 		}
 	})
 
+	t.Run("the database's breaker opens during a payment", func(t *testing.T) {
+		open := func() { database.ForceOpen() }
+		w.first.meanwhile.Store(&open)
+		defer database.Reset()
+		id := w.orderUntil(t, "tea", http.StatusCreated)
+		var status string
+		check(t, w.db.QueryRowContext(essential(t.Context()), `SELECT status FROM orders WHERE id = $1`, id).Scan(&status))
+		if status != "paid" {
+			t.Errorf("order %s was charged, and is %s", id, status)
+		}
+	})
+
 	t.Run("the warehouse fails", func(t *testing.T) {
 		w.awaitShipping(t)
 		w.shipments.down.Store(true)

@@ -63,14 +63,14 @@ func (s *service) place(ctx context.Context, id, item string) error {
 		return charge(ctx, provider, id, cents)
 	})
 	if refused(err) { // no provider was asked, so the client may use the id again
-		_, deleteErr := s.db.ExecContext(ctx, `DELETE FROM orders WHERE id = $1`, id)
+		_, deleteErr := s.db.ExecContext(essential(ctx), `DELETE FROM orders WHERE id = $1`, id)
 		return errors.Join(err, deleteErr)
 	}
 	if err != nil {
 		return err
 	}
-	if _, err := s.db.ExecContext(ctx, `UPDATE orders SET status = 'paid', receipt = $2 WHERE id = $1`, id, receipt); err != nil {
-		// The card has been charged, so even a refusal must not tell the client to order again.
+	if _, err := s.db.ExecContext(essential(ctx), `UPDATE orders SET status = 'paid', receipt = $2 WHERE id = $1`, id, receipt); err != nil {
+		// The card has been charged, so even a failure must not tell the client to order again.
 		slog.Error("an order is paid, but not marked so", "id", id, "receipt", receipt, "err", err)
 	}
 	return nil

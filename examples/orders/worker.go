@@ -54,6 +54,6 @@ func (s *service) ship(ctx context.Context, id string) error {
 	if resp.StatusCode != http.StatusOK {
 		return fmt.Errorf("the warehouse answered %s", resp.Status)
 	}
-	_, err = s.db.ExecContext(ctx, `UPDATE orders SET status = 'shipped' WHERE id = $1`, id)
+	_, err = s.db.ExecContext(essential(ctx), `UPDATE orders SET status = 'shipped' WHERE id = $1`, id)
 	return err
 }

@@ -28,6 +28,8 @@ import (
 type partner struct {
 	url  string
 	down atomic.Bool
+	// meanwhile is run once, during the next request.
+	meanwhile atomic.Pointer[func()]
 
 	mu     sync.Mutex
 	orders map[string]int
@@ -40,6 +42,9 @@ func startPartner(t *testing.T) *partner {
 		p.mu.Lock()
 		p.orders[order]++
 		p.mu.Unlock()
+		if f := p.meanwhile.Swap(nil); f != nil {
+			(*f)()
+		}
 		switch {
 		case p.down.Load():
 			w.WriteHeader(http.StatusInternalServerError)

@@ -42,8 +42,14 @@ func sqlPath(t *testing.T, cb *circuitbreaker.CircuitBreaker, url string) *path 
 			if err != nil {
 				return err
 			}
-			if _, err := tx.ExecContext(ctx, "SELECT 1"); err != nil {
-				return errors.Join(err, tx.Rollback())
+			for _, statement := range []string{"SELECT 1", "SAVEPOINT s", "SELECT 2", "ROLLBACK TO SAVEPOINT s"} {
+				_, err := tx.ExecContext(ctx, statement)
+				if errors.Is(err, circuitbreaker.ErrRejected) {
+					t.Errorf("%s was refused in a transaction: %v", statement, err)
+				}
+				if err != nil {
+					return errors.Join(err, tx.Rollback())
+				}
 			}
 			return tx.Commit()
 		},
