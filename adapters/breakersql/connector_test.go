@@ -167,15 +167,18 @@ func TestARefusedResetIsMadeUpFor(t *testing.T) {
 	})
 }
 
-func TestAnIdleConnHoldsNothing(t *testing.T) {
+func TestAnIdleConnSoonHoldsNothing(t *testing.T) {
 	inBubble(t, settings{MaxConcurrent: 1, CallTimeout: time.Second}, func(r rig) {
 		conn, err := r.db.Conn(r.Context())
 		r.must(err)
 		defer conn.Close()
-		time.Sleep(time.Minute)
+		time.Sleep(9 * time.Millisecond)
+		r.refused(r.exec())
+		time.Sleep(2 * time.Millisecond)
 		r.must(r.exec())
+		time.Sleep(time.Minute)
 		r.must(conn.PingContext(r.Context()))
-		r.counted(tally{successes: 2, ignored: 1})
+		r.counted(tally{successes: 2, ignored: 1, rejected: 1})
 	})
 }
 

@@ -3,6 +3,7 @@ package breakersql
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -14,12 +15,14 @@ import (
 const handoffLimit = 10 * time.Millisecond
 
 // A unit is one checkout of a connection: a statement on the pool, a Tx or a Conn. The breaker may refuse its start,
-// and nothing after that. The zero value has not started.
+// and nothing after that.
 type unit struct {
 	admitted   bool
 	counted    bool // a call of it has ended
 	overlapped bool // it ran a statement while the rows of another were open
-	handoff    handoff
+
+	handoff atomic.Pointer[handoff] // taken by the next step, or else by the timer
+	timer   *time.Timer
 }
 
 // A handoff carries the breaker's answer from a step that leads up to a statement, such as a dial, to the next step. So
@@ -28,18 +31,18 @@ type handoff struct {
 	permit *circuitbreaker.Permit
 	err    error           // if it is not nil, the next step must return it
 	done   <-chan struct{} // of the step's context
-	timer  *time.Timer     // nil if there is no answer
 }
 
 // ask returns the permit for the unit's next step.
 func (u *unit) ask(ctx context.Context, cb *circuitbreaker.CircuitBreaker) (*circuitbreaker.Permit, error) {
-	h := u.takeHandoff()
+	h := u.handoff.Swap(nil)
 	// A wrapper such as otelsql gives each step a context of its own, but they all end together.
-	if h.timer != nil && h.done == ctx.Done() {
+	if h != nil && h.done == ctx.Done() {
 		return h.permit, h.err
 	}
 	h.cancel()
-	if !u.admitted && h.permit == nil {
+	justDialled := h != nil && h.err == nil
+	if !u.admitted && !justDialled {
 		return allow(ctx, cb)
 	}
 	// An essential call casts no vote. If the unit's probe has been cancelled, its first statement takes another, or a
@@ -68,33 +71,22 @@ func allow(ctx context.Context, cb *circuitbreaker.CircuitBreaker) (*circuitbrea
 
 // handOn leaves a permit, or else an error, for the next step.
 func (u *unit) handOn(ctx context.Context, permit *circuitbreaker.Permit, err error) {
-	h := handoff{permit: permit, err: err, done: ctx.Done()}
-	h.timer = time.AfterFunc(handoffLimit, h.cancel)
-	u.handoff = h
-}
-
-// takeHandoff returns the zero value if nothing was handed on, or too long ago.
-func (u *unit) takeHandoff() handoff {
-	h := u.handoff
-	u.handoff = handoff{}
-	if h.timer == nil {
-		return handoff{}
+	u.handoff.Store(&handoff{permit, err, ctx.Done()})
+	if u.timer == nil {
+		u.timer = time.AfterFunc(handoffLimit, func() { u.handoff.Swap(nil).cancel() })
+	} else {
+		u.timer.Reset(handoffLimit)
 	}
-	if inTime := h.timer.Stop(); !inTime {
-		h.cancel() // the timer may not have got so far, and the next step needs the slot
-		return handoff{}
-	}
-	return h
 }
 
 // end makes way for the connection's next checkout.
 func (u *unit) end() {
-	u.takeHandoff().cancel()
-	*u = unit{}
+	u.handoff.Swap(nil).cancel()
+	u.admitted, u.counted, u.overlapped = false, false, false
 }
 
-func (h handoff) cancel() {
-	if h.permit != nil {
+func (h *handoff) cancel() {
+	if h != nil && h.permit != nil {
 		h.permit.Cancel()
 	}
 }

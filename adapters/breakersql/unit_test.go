@@ -33,7 +33,6 @@ var units = map[string]func(rig) (session, func() error){
 		return tx, tx.Rollback
 	},
 	"conn": func(r rig) (session, func() error) {
-		r.db.SetMaxIdleConns(1)
 		conn := r.conn()
 		return conn, conn.Close
 	},

@@ -27,18 +27,24 @@ var settingsToTry = []settings{{}, {MaxConcurrent: 1}, {CallTimeout: time.Minute
 // wrappedBehavesAsPlain runs random programs on a guarded pool and a plain one, each with a database of its own.
 func wrappedBehavesAsPlain(t *testing.T, c client) {
 	guardedBank, plainBank := c.newDatabase(t), c.newDatabase(t)
+	var refused, ranWhileForced int
 	for seed := range *seeds {
 		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			p := &pair{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), client: c, plain: open(t, plainBank)}
 			p.guarded, p.cb = guard(t, guardedBank, settingsToTry[seed%uint64(len(settingsToTry))])
 			p.guarded.SetMaxIdleConns(lanes)
 			p.plain.SetMaxIdleConns(lanes)
-			p.runProgram()
+			p.runProgram(seed)
 			p.compareWhatIsLeft(guardedBank)
+			refused += p.refused
+			ranWhileForced += p.ranWhileForced
 		})
 		if !passed {
 			return // the two databases may differ now
 		}
+	}
+	if refused == 0 || ranWhileForced == 0 {
+		t.Errorf("the programs showed little: %d units were refused, and %d actions ran under a force", refused, ranWhileForced)
 	}
 }
 
@@ -62,7 +68,7 @@ type lane struct {
 	alwaysForced   bool // since before the unit began
 }
 
-func (p *pair) runProgram() {
+func (p *pair) runProgram(seed uint64) {
 	var running [lanes]*lane
 	for begun, ended := 0, 0; ended < unitsInProgram; {
 		p.upset()
@@ -73,7 +79,8 @@ func (p *pair) runProgram() {
 		}
 		i := p.IntN(lanes)
 		if running[i] == nil && begun < unitsInProgram {
-			w := writer{Rand: p.Rand, client: p.client, account: 2 * i, lockID: begun}
+			// A unit is the same in every run, though timing decides whether some before it are refused.
+			w := writer{Rand: rand.New(rand.NewPCG(seed, uint64(1+begun))), client: p.client, account: 2 * i, lockID: begun}
 			running[i] = &lane{p.newSession(p.guarded), p.newSession(p.plain), w.unit(), p.forced}
 			begun++
 		}
@@ -83,9 +90,6 @@ func (p *pair) runProgram() {
 			running[i] = nil
 			ended++
 		}
-	}
-	if p.refused == 0 || p.ranWhileForced == 0 {
-		p.Errorf("the program showed little: %d units were refused, and %d actions ran under a force", p.refused, p.ranWhileForced)
 	}
 }
 
@@ -167,7 +171,11 @@ func (p *pair) compareWhatIsLeft(guardedBank driver.Connector) {
 	if got, want := balances(observer), balances(p.plain); got != want {
 		p.Errorf("the balances are %s, want %s", got, want)
 	}
-	if c := p.cb.Snapshot().Totals; c.Requests != c.Successes+c.Failures+c.Ignored || c.Failures > 0 {
+	err = until(func() bool {
+		c := p.cb.Snapshot().Totals
+		return c.Requests == c.Successes+c.Failures+c.Ignored
+	})
+	if c := p.cb.Snapshot().Totals; err != nil || c.Failures > 0 {
 		p.Errorf("a healthy server's calls were counted as %+v", c)
 	}
 }
