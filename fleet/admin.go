@@ -71,9 +71,9 @@ func (a *Admin) Get(ctx context.Context, name string) (Status, error) {
 
 // List returns every stored breaker, sorted by name. If the store can list only some, it returns those with the error.
 func (a *Admin) List(ctx context.Context) ([]Status, error) {
-	names, listErr := a.store.List(ctx)
+	names, listErr := a.list(ctx)
 	statuses, err := a.statuses(ctx, names)
-	return slices.DeleteFunc(statuses, func(s Status) bool { return errors.Is(s.Err, ErrUnknown) }), cmp.Or(err, during("listing", listErr))
+	return slices.DeleteFunc(statuses, func(s Status) bool { return errors.Is(s.Err, ErrUnknown) }), cmp.Or(err, listErr)
 }
 
 // Create stores a closed breaker under name unless there is one, so that it can be set before any process has
@@ -110,7 +110,8 @@ func (a *Admin) command(ctx context.Context, name string, d decision, period tim
 	if len(a.note) > MaxNoteSize || !utf8.ValidString(a.note) {
 		return Status{}, about(name, fmt.Errorf("the note must be valid UTF-8 of at most %d bytes, and it has %d", MaxNoteSize, len(a.note)))
 	}
-	return a.update(ctx, name, func(r record, v view) (record, error) {
+	began := time.Now()
+	status, err := a.update(ctx, name, func(r record, v view) (record, error) {
 		if len(v.data) == 0 {
 			return r, ErrUnknown
 		}
@@ -118,13 +119,22 @@ func (a *Admin) command(ctx context.Context, name string, d decision, period tim
 			return r, ErrForced
 		}
 		next := r.command(d, a.id, v.store, max(period, r.left(v.store)-r.bindsFor(v.store)))
-		next.Note = a.note
-		return r.merge(next, v.store), nil
+		next = r.merge(next, v.store)
+		next.Note = cmp.Or(a.note, next.Note) // a longer Trip stands, but for this reason
+		return next, nil
 	})
+	if err == nil {
+		a.poster.add(name)
+		a.post(ctx, postTimeout+2*time.Since(began)) // a post takes as long as a command, and may lose a race
+	}
+	return status, err
 }
 
 // update stores what change makes of name's record, and starts again if another write comes first.
 func (a *Admin) update(ctx context.Context, name string, change func(record, view) (record, error)) (Status, error) {
+	if err := checkName(name); err != nil {
+		return Status{}, err
+	}
 	for {
 		views, err := a.load(ctx, name)
 		if err != nil {
@@ -134,7 +144,7 @@ func (a *Admin) update(ctx context.Context, name string, change func(record, vie
 		if !v.writable() {
 			return Status{}, v.err
 		}
-		was := v.record.rebase(v.store)
+		was := v.record.rebase(v.clock)
 		r, err := change(was, v)
 		if err != nil {
 			return Status{}, about(name, err)
@@ -143,15 +153,22 @@ func (a *Admin) update(ctx context.Context, name string, change func(record, vie
 			return v.status(), nil
 		}
 		// If only the hint fails, the processes' polls find the change.
-		if swapped, err := a.write(ctx, &v, r, defaultRetention, true); swapped {
+		swapped, err := a.write(ctx, &v, r.retainedFor(was.retention()), was.retention(), true)
+		if swapped {
 			return v.status(), nil
-		} else if err = cmp.Or(err, ctx.Err()); err != nil {
+		}
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return Status{}, err
 		}
 	}
 }
 
 func (a *Admin) statuses(ctx context.Context, names []string) (statuses []Status, err error) {
+	for _, name := range names {
+		if err := checkName(name); err != nil {
+			return nil, err
+		}
+	}
 	for chunk := range slices.Chunk(slices.Compact(slices.Sorted(slices.Values(names))), MaxLoad) {
 		views, err := a.load(ctx, chunk...)
 		if err != nil {

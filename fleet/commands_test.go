@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
 )
 
@@ -207,7 +208,6 @@ func TestUnwrittenCommandDoesNotWaitForItsPoll(t *testing.T) {
 	})
 }
 
-// The first release puts back any decision whose version is higher than the stored one.
 func TestVersionGrowsWhenAnOlderCommandArrivesLate(t *testing.T) {
 	simulate(t, func(w *world) {
 		version := func() int64 {
@@ -376,5 +376,92 @@ func TestForceThatCannotBeWrittenBindsItsOwnProcess(t *testing.T) {
 		w.readOnly.Store(true)
 		p.ForceOpen()
 		w.expectForced(open, p, twin)
+	})
+}
+
+func TestForceFromBeforeShareOutlastsAHealthCheck(t *testing.T) {
+	simulate(t, func(w *world) {
+		peer, p := w.start(slowly), w.connect(fleet.Options{})
+		p.CircuitBreaker = circuitbreaker.MustNew(settings{Name: name})
+		p.ForceOpen()
+		p.TripWithCause(time.Second, errUpstream)
+		w.must(p.fleet.Share(w.Context(), p.CircuitBreaker))
+		time.Sleep(time.Minute)
+		w.expectForced(open, p, peer)
+	})
+}
+
+func TestCallThatBeganBeforeAResetCannotUndoIt(t *testing.T) {
+	for kind, before := range map[string]func(*world){
+		"a probe":         func(w *world) { w.once(slowly, errUpstream); time.Sleep(time.Minute) },
+		"an ordinary one": func(*world) {},
+	} {
+		t.Run(kind, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				w.deaf.Store(true)
+				before(w)
+				p := w.share(w.connect(fleet.Options{PollInterval: forEver}), slowly)
+				permit, err := p.Allow(w.Context())
+				w.must(err)
+				time.Sleep(time.Second)
+				w.did(w.admin.Reset(w.Context(), name))
+				time.Sleep(100 * ms)
+				permit.Done(errUpstream)
+				w.must(p.fleet.Close())
+				if w.expect(closed, p); w.status().State != closed {
+					w.Errorf("the record is %s", w.raw())
+				}
+			})
+		})
+	}
+}
+
+func TestCommandsKeepARecordsRetention(t *testing.T) {
+	const day = 24 * time.Hour
+	for kind, command := range map[string]func(*world){
+		"reset": func(w *world) { w.did(w.admin.Reset(w.Context(), name)) },
+		"trip":  func(w *world) { w.did(w.admin.Trip(w.Context(), name, time.Second)) },
+		"force and reset": func(w *world) {
+			w.did(w.admin.ForceOpen(w.Context(), name))
+			w.did(w.admin.Reset(w.Context(), name))
+		},
+		"another program's Reset": func(w *world) {
+			p := w.start(slowly)
+			p.Reset()
+			w.must(p.fleet.Close())
+		},
+	} {
+		for stored, job := range map[string]func(*world){
+			"by a job": func(w *world) {
+				w.did(w.admin.Create(w.Context(), name))
+				w.must(w.share(w.connect(fleet.Options{Retention: 35 * day}), slowly).fleet.Close())
+			},
+			"by an earlier release": func(w *world) {
+				w.put(`{"format":1,"decision":"none","streak":{"failures":1,"last":"2000-01-01T00:00:00Z","expiry_ms":3024000000}}`)
+			},
+		} {
+			simulate(t, func(w *world) {
+				job(w)
+				command(w)
+				time.Sleep(34 * day)
+				kept := w.raw() != ""
+				time.Sleep(2 * day)
+				if !kept || w.raw() != "" {
+					w.Errorf("%s of a record stored %s: kept for 34 days: %v; after 36: %s", kind, stored, kept, w.raw())
+				}
+			})
+		}
+	}
+}
+
+func TestShorterTripKeepsItsNote(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.start(slowly)
+		w.did(w.admin.WithNote("maintenance").Trip(w.Context(), name, time.Hour))
+		w.did(w.admin.WithNote("it overruns").Trip(w.Context(), name, time.Minute))
+		time.Sleep(2 * time.Second) // a running process must not put the first one back
+		if got := w.status(); got.Note != "it overruns" || got.Left != time.Hour-2*time.Second {
+			w.Errorf("got %+v", got)
+		}
 	})
 }

@@ -38,7 +38,7 @@ var commands = map[hook.Position]decision{
 // decide returns the record that follows r when a process takes the decision d. Only a trip has a period of its own.
 func (r record) decide(d decision, by string, at time.Time, period time.Duration) record {
 	next := record{
-		Format: format, Decision: d, Since: at, Commanded: r.Commanded, Bare: r.Bare, Outage: r.Outage,
+		Format: format, Decision: d, Since: at, Commanded: r.Commanded, RetentionMS: r.RetentionMS, Outage: r.Outage,
 		stamp: stamp{Version: max(r.Version+1, r.Commanded+1, at.UnixMicro()), By: by},
 	}
 	if d == tripped {
@@ -57,7 +57,8 @@ func (r record) recover(by string, at time.Time) record {
 // command is decide for a command.
 func (r record) command(d decision, by string, at time.Time, period time.Duration) record {
 	next := r.decide(d, by, at, period)
-	if next.Manual = true; d != tripped {
+	next.Manual = true
+	if d != tripped {
 		next.Commanded, next.Outage = next.Version, outage{}
 	}
 	return next
@@ -71,13 +72,13 @@ func (r record) merge(other record, now time.Time) record {
 		winner, loser = other, r
 	}
 	if winner.Version < loser.Version {
-		// Versions only grow, which older releases rely on. A Trip that a longer one absorbs is still the later command.
+		// Versions only grow. A Trip that a longer one absorbs is still the later command.
 		winner.Version = loser.Version + 1
 		if winner.Decision == tripped && loser.binds(now) && !loser.overruled(winner) {
 			winner.Since = later(winner.Since, loser.Since)
 		}
 	}
-	winner.Commanded, winner.Bare = max(r.Commanded, other.Commanded), r.Bare || other.Bare
+	winner.Commanded = max(r.Commanded, other.Commanded)
 	return winner
 }
 
@@ -112,14 +113,16 @@ func (r record) bindsFor(now time.Time) time.Duration {
 func (r record) binds(now time.Time) bool { return r.bindsFor(now) > 0 }
 
 // matters reports whether r is worth putting back. A Reset is, because some process may have missed it.
-func (r record) matters(now time.Time, retention time.Duration) bool {
-	return r.forced() || r.left(now) > 0 || r.Commanded > 0 && now.Sub(time.UnixMicro(r.Commanded)) < retention
+func (r record) matters(now time.Time) bool {
+	return r.forced() || r.left(now) > 0 || r.Commanded > 0 && now.Sub(time.UnixMicro(r.Commanded)) < r.retention()
 }
 
 // rebase brings a decision from the future to the present, once the store's clock has gone back.
-func (r record) rebase(now time.Time) record {
-	if r.Since.Sub(now) > 2*storeTimeout {
-		r.Version, r.Since, r.Until = r.Version+1, now, now.Add(r.left(now))
+func (r record) rebase(c clock) record {
+	if r.Since.Sub(c.store) > 2*(clockSlack+c.lag) {
+		r.Until = c.store.Add(r.left(c.store))
+		r.Since = c.store
+		r.Version++
 	}
 	return r
 }

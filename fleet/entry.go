@@ -7,14 +7,14 @@ import (
 	"slices"
 
 	"github.com/circuitbreaker/circuitbreaker"
-	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 )
 
 const (
-	// maxSpares bounds the entries that have no breaker.
-	maxSpares = 10_000
-	// maxMinorSpares is how many of them may be for anything less than a command or a running open period.
-	maxMinorSpares = 1000
+	// An entry with no breaker is kept only while there are so many or fewer: for a command, for a running open period,
+	// and for anything less. So results can never take the room of commands.
+	maxCommandSpares = 20_000
+	maxSpares        = 10_000
+	maxMinorSpares   = 1000
 )
 
 // An entry is what this process knows of one name. A spare one has no breaker: it keeps track of a record for a
@@ -27,6 +27,7 @@ type entry struct {
 	changes  []change              // not yet merged into known
 	result   *change               // the last trip or recovery, until it is written
 	pending  bool                  // a change has yet to be written
+	priority priority              // that of the most urgent command among those changes, or advice
 	unlisted bool                  // the store's list of names lacked this one
 }
 
@@ -47,11 +48,24 @@ func (f *Fleet) edit(name string, change func(*entry)) entry {
 }
 
 func (f *Fleet) hasRoomFor(spare *entry) bool {
-	spares, isCommand := len(f.entries)-f.links, func(c change) bool { return c.cause == hook.Command }
-	if slices.ContainsFunc(spare.changes, isCommand) || spare.known.matters(spare.clock.store, f.options.Retention) {
+	spares, r, now := len(f.entries)-f.links, spare.known, spare.clock.store
+	switch {
+	case spare.priority > advice || r.binds(now):
+		return spares <= maxCommandSpares
+	case r.matters(now):
 		return spares <= maxSpares
 	}
-	return (spare.pending || spare.known.Decision == tripped) && spares <= maxMinorSpares
+	return (spare.pending || r.Decision == tripped) && spares <= maxMinorSpares
+}
+
+// knowsBetterThan reports whether e has taken up a later read than v, and knows of any force or Reset that v shows.
+func (e entry) knowsBetterThan(v view) bool {
+	return v.sent.Before(e.clock.sent) && v.record.Commanded <= e.known.Commanded
+}
+
+// supersedes reports whether e has a new command to write, which an earlier copy of the entry did not.
+func (e entry) supersedes(earlier entry) bool {
+	return e.priority > repair && e.known.stamp != earlier.known.stamp
 }
 
 // dryRun reports whether the entry is only for breakers that must write nothing.
@@ -76,6 +90,7 @@ func (f *Fleet) names() []string {
 }
 
 // attach shares one breaker. A fresh one, which no caller has seen, starts from what the fleet knows under its name.
+// For any other, the caller queues a sync.
 func (f *Fleet) attach(l *link, fresh bool) error {
 	if err := checkName(l.name); err != nil {
 		return err
@@ -99,6 +114,8 @@ func (f *Fleet) attach(l *link, fresh bool) error {
 		}
 		e.links, f.links = append(e.links, l), f.links+1
 	})
-	f.enqueue(l.name)
+	if fresh {
+		f.enqueue(advice, l.name)
+	}
 	return nil
 }

@@ -220,12 +220,12 @@ func TestEvictedMembersThatAwaitTheStoreAreLimited(t *testing.T) {
 	simulate(t, func(w *world) {
 		p, g := w.startGroup(1)
 		p.wire.cut.Store(true)
-		for i := range 10_100 {
+		for i := range 20_100 {
 			g.Get(strconv.Itoa(i)).Trip(time.Hour)
 		}
 		time.Sleep(time.Second)
 		p.wire.cut.Store(false)
-		if time.Sleep(time.Second); w.listed() != 10_001 {
+		if time.Sleep(time.Second); w.listed() != 20_001 {
 			w.Errorf("the store has %d records", w.listed())
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/notify"
 )
@@ -14,8 +15,37 @@ type faults struct {
 	onError func(error)
 	waiting notify.Queue[error] // beyond notify.MaxWaiting, the oldest are dropped
 
+	down                     atomic.Bool               // a read has failed or is very late, and none has been answered since it was sent
+	lastAnswer, lastNoAnswer atomic.Pointer[time.Time] // to a read
+
 	// Each is set once a fault of that kind has been reported.
 	reading, writing, listing, hinting, sharing atomic.Bool
+}
+
+// noteAnswer takes word that a read has succeeded.
+func (f *faults) noteAnswer() {
+	now := time.Now()
+	f.lastAnswer.Store(&now)
+	f.down.Store(false)
+	f.reading.Store(false)
+}
+
+func (f *faults) answeredSince(t time.Time) bool {
+	last := f.lastAnswer.Load()
+	return last != nil && last.After(t)
+}
+
+// noteNoAnswer takes the error of a read. If others were answered meanwhile, the trouble is one name's or one
+// connection's, and is reported unless it follows closely on other failed reads.
+func (f *faults) noteNoAnswer(sent time.Time, err error) {
+	now := time.Now()
+	before := f.lastNoAnswer.Swap(&now)
+	if !f.answeredSince(sent) {
+		f.down.Store(true)
+		f.noteStore(&f.reading, err)
+	} else if before == nil || !isRecent(*before, now) {
+		f.deliver(err, f.tell)
+	}
 }
 
 // note takes the result of an operation, and reports an error unless the one before failed too.

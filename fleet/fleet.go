@@ -7,7 +7,8 @@
 //   - Results advise. A breaker follows another's trip only if it has no recent success, or its own last call failed.
 //   - Probes are announced. A process that probes says so, and the others wait for its result.
 //
-// While the store is down each breaker works as if it were not shared.
+// A command never waits behind results, nor behind another name's trouble. While the store is down each
+// breaker works as if it were not shared.
 //
 // Programs use a [Fleet]. An [Admin] reads and sets stored breakers from outside.
 package fleet
@@ -26,12 +27,16 @@ import (
 )
 
 const (
-	// storeTimeout is how long the store has to answer.
-	storeTimeout = time.Second
-	// listTimeout is how long it has to list and read all its records.
+	// shareTimeout is how long Share waits for what is stored. A store that takes longer is still heard, later.
+	shareTimeout = time.Second
+	// storeTimeout is how long the store has to answer, with the time that it takes to connect.
+	storeTimeout = 5 * time.Second
+	// listTimeout is how long it has to list its records.
 	listTimeout = 10 * time.Second
 	// closeTimeout is how long Close has for its writes.
 	closeTimeout = 3 * time.Second
+	// stopTimeout is how long Close then waits for the fleet's goroutines.
+	stopTimeout = time.Second
 
 	// recent is how long a result counts as news. A process with no recent success is idle.
 	recent = time.Minute
@@ -49,42 +54,56 @@ type Options struct {
 	// cannot be read, a group's member that cannot be shared. It runs on a goroutine of its own. Default: a warning
 	// to [slog.Default].
 	OnError func(error)
-	// PollInterval is how often the fleet reads the records of its next 500 breakers, in case a hint was lost, and
-	// tries again what has failed. Default: 1 s.
+	// PollInterval is how often the fleet looks for commands and reads the records of its next 500 breakers, in case a
+	// hint was lost, and tries again what has failed. Default: 1 s.
 	PollInterval time.Duration
 	// StreakExpiry is how long after its last failure the stored streak still counts. Default: 2 hours, so that the
 	// failures of an hourly job add up.
 	StreakExpiry time.Duration
 	// Retention is how long a record is kept after its last write or its open period. A forced one is kept for ever.
-	// Default: 24 hours.
+	// Default: what the record was last given, and at first 24 hours.
 	Retention time.Duration
 }
 
-// A Fleet is one process's connection to the others. One serves any number of breakers, with a fixed number of
+// A Fleet is one process's connection to the others. One serves any number of breakers, with a bounded number of
 // goroutines. It is safe for concurrent use.
 type Fleet struct {
 	client
-	options Options
-	faults  faults
+	options  Options
+	started  time.Time
+	faults   faults
+	refusals refusals
 
 	ctx     context.Context // ends with Close or a wrong option, which is its cause
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
-	wake    chan struct{} // there is work for the next round
-	down    atomic.Bool   // the last read failed
-	polls   atomic.Int64  // since the last scan, less one for each scanRate names that it found
-	ration  int           // how many rationed writes may be made now; only work uses it
+	wake    chan struct{} // a lane may be able to start a call
+	postDue chan struct{} // names may be waiting for the bulletin
+	answers chan func()   // what to do now that a call has returned
+
+	pollsToScan atomic.Int64
+	scanning    atomic.Bool // one that a poll began
+
+	// These belong to the goroutine that runs work.
+	writing      map[string]*write // the latest write under way for each name
+	retries      queue             // for the next poll
+	unpolled     []string          // the names that the polls have yet to read in this round
+	ration       int               // how many rationed writes may be made now
+	bulletinRead bool
+	bulletinSeen int64 // the At of the latest notice
+	missed       bool  // some notices came and went unseen
+	readAll      bool  // every name has been queued for that reason since the last poll
 
 	sharing  sync.Mutex    // held to attach a breaker or a group
 	misuse   error         // a wrong option, or errClosed
 	closed   chan struct{} // Close is done, and closeErr is set
 	closeErr error
 
-	mu      sync.Mutex // taken last: after sharing, a group's lock and a breaker's
-	groups  []*circuitbreaker.Group
-	entries map[string]*entry
-	links   int // in all entries
-	next    *round
+	mu            sync.Mutex // taken last: after sharing, a group's lock and a breaker's
+	groups        []*circuitbreaker.Group
+	entries       map[string]*entry
+	links         int // in all entries
+	reads, writes [priorities]lane
 }
 
 // New returns a fleet that shares through store. Call [Fleet.Close] when done with it. If an option is wrong, Share
@@ -92,12 +111,21 @@ type Fleet struct {
 func New(store Store, o Options) *Fleet {
 	o.PollInterval = cmp.Or(o.PollInterval, defaultPollInterval)
 	o.StreakExpiry = cmp.Or(o.StreakExpiry, defaultStreakExpiry)
-	o.Retention = cmp.Or(o.Retention, defaultRetention)
 	f := &Fleet{
-		client: newClient(store), options: o, faults: faults{onError: o.OnError}, ration: maxRation,
-		closed: make(chan struct{}), wake: make(chan struct{}, 1), misuse: o.check(store),
-		entries: map[string]*entry{}, next: newRound(),
+		client:  newClient(store),
+		options: o,
+		started: time.Now(),
+		faults:  faults{onError: o.OnError},
+		wake:    make(chan struct{}, 1),
+		postDue: make(chan struct{}, 1),
+		answers: make(chan func()),
+		writing: map[string]*write{},
+		ration:  maxRation,
+		misuse:  o.check(store),
+		closed:  make(chan struct{}),
+		entries: map[string]*entry{},
 	}
+	f.pollsToScan.Store(scanPolls)
 	f.ctx, f.cancel = context.WithCancelCause(context.Background())
 	if f.misuse != nil {
 		f.cancel(f.misuse)
@@ -105,6 +133,7 @@ func New(store Store, o Options) *Fleet {
 	}
 	f.running.Go(f.work)
 	f.running.Go(f.listen)
+	f.running.Go(f.keepPosting)
 	return f
 }
 
@@ -128,7 +157,13 @@ func (f *Fleet) Share(ctx context.Context, cb *circuitbreaker.CircuitBreaker) er
 	if cb == nil {
 		return errors.New("fleet: the breaker is nil")
 	}
-	return f.share(ctx, false, func() error { return f.attach(&link{fleet: f, name: cb.Name(), breaker: hook.BreakerOf(cb)}, false) })
+	l := &link{fleet: f, name: cb.Name(), breaker: hook.BreakerOf(cb)}
+	if err := f.join(func() error { return f.attach(l, false) }); err != nil {
+		return err
+	}
+	read := f.request(incoming, l.name)
+	f.waitBriefly(ctx, func(ctx context.Context) { _ = f.await(ctx, read) })
+	return nil
 }
 
 // ShareGroup is [Fleet.Share] for every member of g, present or future, until it is evicted. [circuitbreaker.Group.Get]
@@ -138,45 +173,79 @@ func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
 	if g == nil {
 		return errors.New("fleet: the group is nil")
 	}
-	return f.share(ctx, true, func() error { return f.attachGroup(g) })
+	if err := f.join(func() error { return f.attachGroup(g) }); err != nil {
+		return err
+	}
+	var members []string
+	for cb := range g.All() {
+		if checkName(cb.Name()) == nil {
+			members = append(members, cb.Name())
+		}
+	}
+	read := f.request(advice, members...)
+	scanned := false
+	f.waitBriefly(ctx, func(ctx context.Context) {
+		_ = f.scan(ctx)
+		scanned = ctx.Err() == nil
+		_ = f.await(ctx, read)
+	})
+	if !scanned {
+		f.pollsToScan.Store(0)
+	}
+	return nil
 }
 
-// share leaves the store's faults to OnError, and what it has no time for to the polls.
-func (f *Fleet) share(ctx context.Context, scan bool, attach func() error) error {
+// join calls attach, unless the fleet is closed or has a wrong option.
+func (f *Fleet) join(attach func() error) error {
 	f.sharing.Lock()
-	err := f.misuse
-	if err == nil {
-		err = attach()
+	defer f.sharing.Unlock()
+	if f.misuse != nil {
+		return f.misuse
 	}
-	f.sharing.Unlock()
-	if err == nil && !f.down.Load() {
-		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-		defer cancel()
-		_ = f.catchUp(ctx, scan)
+	return attach()
+}
+
+// waitBriefly gives wait up to shareTimeout, unless the store is down. A store that answers no read in that time counts
+// as down, so that a program with many breakers waits for it once.
+func (f *Fleet) waitBriefly(ctx context.Context, wait func(context.Context)) {
+	if f.faults.down.Load() {
+		return
 	}
-	return err
+	began := time.Now()
+	brief, cancel := context.WithTimeout(ctx, shareTimeout)
+	defer cancel()
+	wait(brief)
+	if brief.Err() != nil && ctx.Err() == nil && !f.faults.answeredSince(began) {
+		f.faults.noteNoAnswer(began, during("waiting for the store", brief.Err()))
+	}
 }
 
 // Sync writes what is pending and takes up what is stored, for every breaker, and returns the first fault. It is
 // for a process that is about to be suspended or has just been, such as a serverless function.
 func (f *Fleet) Sync(ctx context.Context) error {
+	err := f.flush(ctx)
 	f.mu.Lock()
 	grouped := len(f.groups) > 0
 	f.mu.Unlock()
-	return f.catchUp(ctx, grouped, f.names()...)
-}
-
-// catchUp syncs names and any that are queued. With scan it then looks for the keys that groups have yet to use.
-func (f *Fleet) catchUp(ctx context.Context, scan bool, names ...string) error {
-	err := f.await(ctx, names...)
-	if unreachable := err != nil && (f.down.Load() || ctx.Err() != nil || f.ctx.Err() != nil); scan && !unreachable {
+	unreachable := err != nil && (f.faults.down.Load() || ctx.Err() != nil || f.ctx.Err() != nil)
+	if grouped && !unreachable {
 		err = cmp.Or(err, f.scan(ctx))
 	}
 	return err
 }
 
-// Close writes what is pending and ends the fleet's goroutines. The breakers work on, unshared. If the store fails,
-// or takes more than three seconds, Close says so. It does not close the store.
+// flush syncs every name, each with the priority of what it has to write, and posts the commands.
+func (f *Fleet) flush(ctx context.Context) error {
+	f.refusals.tryAgain()
+	err := f.await(ctx, f.request(advice, f.names()...))
+	if f.ctx.Err() == nil {
+		f.post(ctx, postTimeout)
+	}
+	return err
+}
+
+// Close writes what is pending, commands first, and ends the fleet's goroutines. The breakers work on, unshared.
+// If the store fails, or takes more than three seconds, Close says so. It does not close the store.
 func (f *Fleet) Close() error {
 	f.sharing.Lock()
 	misuse := f.misuse
@@ -198,7 +267,7 @@ func (f *Fleet) shutDown() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	err := f.await(ctx, f.names()...)
+	err := f.flush(ctx)
 	f.cancel(errClosed)
 	for _, name := range f.names() {
 		for _, l := range f.entry(name).links {
@@ -207,7 +276,7 @@ func (f *Fleet) shutDown() error {
 	}
 
 	// A store that ignores its context, or an OnError that blocks, must not hang the program's exit.
-	stopped, stop := context.WithTimeout(context.Background(), storeTimeout)
+	stopped, stop := context.WithTimeout(context.Background(), stopTimeout)
 	go func() {
 		f.running.Wait()
 		f.faults.deliver(nil, func(error) { stop() })

@@ -10,6 +10,8 @@ import (
 const (
 	// baseSpread is the most by which a process outwaits an open period, if the store is quick.
 	baseSpread = 500 * time.Millisecond
+	// maxSpreadLag is the most lag that widens the spread, so that one read which was stuck does not add a minute to it.
+	maxSpreadLag = time.Second
 	// lastLook is how long before its own period ends a process reads the record again, in case a hint was lost. Twice
 	// the time that a read takes is added.
 	lastLook = 5 * time.Millisecond
@@ -101,7 +103,7 @@ func (l *link) open(r record, c clock) bool {
 	to := hook.Target{Position: positions[tripped], Until: later(c.local.Add(wait), l.ownUntil), Outage: r.Outage.local(c)}
 	// Its own refusals count too, so that a larger fleet, whose probes cost each process less, has shorter periods.
 	to.Outage.Refused += l.status.Rejected - min(l.rejected, l.status.Rejected)
-	l.setLastLook(time.AfterFunc(to.Until.Sub(c.local)-lastLook-2*c.lag, func() { l.fleet.enqueue(l.name) }))
+	l.setLastLook(time.AfterFunc(to.Until.Sub(c.local)-lastLook-2*c.lag, func() { l.fleet.enqueue(advice, l.name) }))
 	return l.breaker.Move(l.status.Generation, to)
 }
 
@@ -110,7 +112,7 @@ func (o outage) local(c clock) hook.Outage {
 }
 
 // maxSpread grows with the store's lag, as a slow store needs longer to tell the others of a probe.
-func (c clock) maxSpread() time.Duration { return baseSpread + 10*c.lag }
+func (c clock) maxSpread() time.Duration { return baseSpread + 10*min(c.lag, maxSpreadLag) }
 
 // spread returns a random delay, so that processes do not probe together. Each tenth of the range is e times as likely
 // as the one before, so the first process is well ahead of the second whether there are ten or a thousand.

@@ -133,7 +133,7 @@ func (w *world) listed() int {
 	synctest.Wait()
 	names, err := w.store.List(w.Context())
 	w.must(err)
-	return len(names)
+	return len(slices.DeleteFunc(names, func(name string) bool { return name == fleet.BulletinName }))
 }
 
 func TestOverlongKeysWorkAlone(t *testing.T) {
@@ -303,16 +303,6 @@ func TestMemberThatStartsFromAnOldTripHearsOfItsReset(t *testing.T) {
 		p.wire.cut.Store(false)
 		time.Sleep(time.Second)
 		w.expect(closed, member(g, "x"))
-	})
-}
-
-// The first release finds the members of a group with no name only by this mark.
-func TestKeysOfAnUnnamedGroupAreMarked(t *testing.T) {
-	simulate(t, func(w *world) {
-		w.addGroup(w.connect(fleet.Options{}), settings{}, 0).Get(name).ForceOpen()
-		if !strings.Contains(w.raw(), `"bare":true`) {
-			w.Errorf("the record is %s", w.raw())
-		}
 	})
 }
 

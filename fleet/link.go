@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,8 @@ type link struct {
 	eager      atomic.Bool                // the next failure is worth a sync
 	probedAt   atomic.Int64               // the latest probe of this generation, in Unix nanoseconds, or 0
 	unreadable atomic.Bool                // the record could not be read, and OnError has heard
+
+	generationBegan time.Time // guarded by the breaker's lock
 
 	// The rest belongs to the sync under way.
 	status              hook.Status // the breaker, as this sync has read it
@@ -46,9 +49,23 @@ type link struct {
 // A change is a trip, a recovery or a command that began in a breaker of this process.
 type change struct {
 	hook.Status
-	cause  hook.Cause
-	repeat bool // the breaker had tried recently
-	from   *link
+	cause      hook.Cause
+	from       *link
+	callsBegan time.Time // the start of the generation that it ended
+
+	repeat    bool  // the breaker had tried recently
+	commanded int64 // the last force or Reset that the breaker had obeyed
+}
+
+// priority is above advice for a command that will be written.
+func (c change) priority() priority {
+	switch {
+	case c.cause != hook.Command || c.DryRun:
+		return advice
+	case c.Position == positions[tripped]:
+		return ownTrip
+	}
+	return ownForce
 }
 
 // replaces reports whether there is no need to keep an earlier change. A force or Reset replaces any, and the others
@@ -61,18 +78,22 @@ func (c change) replaces(old change) bool {
 // Changed implements [hook.Observer].
 func (l *link) Changed(s hook.Status, cause hook.Cause) {
 	l.probedAt.Store(0)
+	c := change{Status: s, cause: cause, from: l, callsBegan: cmp.Or(l.generationBegan, s.Since)}
+	l.generationBegan = s.Since
 	if cause == hook.Passive {
 		return
 	}
-	c := change{Status: s, cause: cause, from: l}
-	l.fleet.edit(l.name, func(e *entry) { e.changes, e.pending = append(slices.DeleteFunc(e.changes, c.replaces), c), true })
-	l.fleet.enqueue(l.name)
+	l.fleet.edit(l.name, func(e *entry) {
+		e.changes = append(slices.DeleteFunc(e.changes, c.replaces), c)
+		e.pending, e.priority = true, max(e.priority, c.priority())
+	})
+	l.fleet.enqueue(advice, l.name)
 }
 
 // Failed implements [hook.Observer].
 func (l *link) Failed() {
 	if l.eager.Load() && l.eager.Swap(false) {
-		l.fleet.enqueue(l.name)
+		l.fleet.enqueue(advice, l.name)
 	}
 }
 
@@ -80,7 +101,7 @@ func (l *link) Failed() {
 func (l *link) Probing() {
 	if now := time.Now().UnixNano(); now-l.probedAt.Load() > int64(baseSpread) {
 		l.probedAt.Store(now)
-		l.fleet.enqueue(l.name)
+		l.fleet.enqueue(advice, l.name)
 	}
 }
 
@@ -92,7 +113,7 @@ func (l *link) Detached() {
 		e.links = slices.DeleteFunc(slices.Clone(e.links), func(other *link) bool { return other == l })
 		f.links--
 		if len(e.links) == 0 && !e.pending {
-			delete(f.next.names, l.name)
+			f.reads[advice].waiting.drop(l.name)
 		}
 	})
 }

@@ -1,150 +1,188 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"math/rand/v2"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
-// maxAttempts bounds the tries in one round, so that a record that many are writing does not hold up the others.
-const maxAttempts = 64
-
-// A round is one sync of each name that was queued when it began.
-type round struct {
-	names map[string]bool
-	err   error // the first; set before done is closed
-	done  chan struct{}
-}
-
-func newRound() *round { return &round{names: map[string]bool{}, done: make(chan struct{})} }
-
-// enqueue puts names in the next round, starts that as soon as it can, and returns it.
-func (f *Fleet) enqueue(names ...string) *round {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, name := range names {
-		f.next.names[name] = true
-	}
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
-	return f.next
-}
-
-// await syncs names, and any others that are queued.
-func (f *Fleet) await(ctx context.Context, names ...string) error {
-	r := f.enqueue(names...)
-	select {
-	case <-r.done:
-		return r.err
-	case <-f.ctx.Done():
-		return context.Cause(f.ctx)
-	case <-ctx.Done():
-		return during("waiting for the store", ctx.Err())
-	}
-}
-
-// work is the one goroutine that syncs. Its polls make up for lost hints. They start at a random phase, or processes that
-// were deployed together would poll together.
+// work is the one goroutine that syncs. It never waits for the store: each call runs on a goroutine of its own, which
+// hands back what is to be done with the answer. Polls start at a random phase, or processes that were deployed together
+// would poll together.
 func (f *Fleet) work() {
-	var unpolled []string
-	for poll := time.After(1 + rand.N(f.options.PollInterval)); f.ctx.Err() == nil; {
+	poll := time.NewTimer(1 + rand.N(f.options.PollInterval))
+	defer poll.Stop()
+	for {
 		select {
 		case <-f.wake:
-			f.runRound()
-		case <-poll:
-			if len(unpolled) == 0 {
-				unpolled = slices.Sorted(slices.Values(f.names()))
-			}
-			n := min(len(unpolled), MaxLoad)
-			f.enqueue(unpolled[:n]...)
-			unpolled, poll = unpolled[n:], time.After(f.options.PollInterval)
-			f.ration = min(f.ration+rationPerPoll, maxRation)
-			if (n == 0 || !f.down.Load()) && f.polls.Add(1) == scanPolls {
-				f.running.Go(func() { _ = f.scan(f.ctx) }) // aside, as a list may be slow
-			}
+		case handle := <-f.answers:
+			handle()
+		case <-poll.C:
+			f.poll()
+			poll.Reset(f.options.PollInterval)
 		case <-f.ctx.Done():
+			return
+		}
+		for p := ownForce; p >= advice; p-- {
+			f.startWrite(&f.writes[p])
+			f.startRead(p)
 		}
 	}
 }
 
-// runRound leaves a change that could not be written for the next round, which a poll starts at the latest.
-func (f *Fleet) runRound() {
-	f.mu.Lock()
-	r := f.next
-	f.next = newRound()
-	f.mu.Unlock()
-	defer close(r.done)
-	r.err = f.syncAll(slices.Collect(maps.Keys(r.names)))
+// wakeUp has work look at the lanes.
+func (f *Fleet) wakeUp() { signal(f.wake) }
 
+// signal leaves a value in c, unless one is waiting there.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// enqueue queues a sync of each name.
+func (f *Fleet) enqueue(p priority, names ...string) { f.queueReads(newTasks(p, names)...) }
+
+// queueReads raises each task's priority to that of any command that its name has yet to write.
+func (f *Fleet) queueReads(tasks ...*task) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for name := range r.names {
-		if e := f.entries[name]; e != nil && e.pending {
-			f.next.names[name] = true
+	for _, t := range tasks {
+		if e := f.entries[t.name]; e != nil {
+			t.priority = max(t.priority, e.priority)
 		}
+		f.reads[t.priority].waiting.push(t)
 	}
+	f.wakeUp()
 }
 
-// syncAll returns the first error. Once the store is down or slow the rest are not tried, as each might wait as long.
-func (f *Fleet) syncAll(names []string) (first error) {
-	for attempts := map[string]int{}; len(names) > 0; {
-		ctx, cancel := context.WithTimeout(f.ctx, storeTimeout)
-		views, err := f.load(ctx, names[:min(len(names), MaxLoad)]...)
-		cancel()
-		f.down.Store(err != nil)
-		f.faults.noteStore(&f.faults.reading, err)
-		if err != nil {
-			return cmp.Or(first, err)
+// next returns up to n tasks if the lane is free for them. If only late calls are in their way, it cancels the newest.
+func (f *Fleet) next(l *lane, n int) []*task {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if l.waiting.len() == 0 || l.blocked() {
+		return nil
+	}
+	if l.full() {
+		l.newest().cancel()
+		return nil
+	}
+	return l.waiting.take(n)
+}
+
+// start runs ask on a goroutine of its own, and then handle on work's. If next cancels ask, the error is errCrowdedOut.
+func (f *Fleet) start(l *lane, ask func(context.Context) error, handle func(error)) {
+	ctx, cancel := context.WithTimeout(f.ctx, storeTimeout)
+	began, allowed := time.Now(), patience+l.lastTook/2
+	c := &call{lateAt: began.Add(allowed), cancel: cancel}
+	l.calls = append(l.calls, c)
+	late := time.AfterFunc(allowed, f.wakeUp)
+
+	f.running.Go(func() {
+		defer cancel()
+		err := ask(ctx)
+		late.Stop()
+		if f.ctx.Err() != nil {
+			return
 		}
-		names = names[len(views):]
-		for _, v := range views {
-			if err = f.sync(v); errors.Is(err, errStale) && attempts[v.name] < maxAttempts {
-				attempts[v.name]++
-				names = append(names, v.name)
-			} else if first = cmp.Or(first, err); errors.Is(err, context.DeadlineExceeded) {
-				return first
+		if err != nil && errors.Is(ctx.Err(), context.Canceled) {
+			err = errCrowdedOut
+		}
+		answer := func() {
+			l.calls = slices.DeleteFunc(l.calls, func(other *call) bool { return other == c })
+			if err == nil {
+				l.lastTook = time.Since(began)
 			}
+			handle(err)
 		}
-	}
-	return first
+		select {
+		case f.answers <- answer:
+		case <-f.ctx.Done():
+		}
+	})
 }
 
-// listen queues each hinted name that has an entry, or that a group's future member could have if there is room. Hints
-// that break off are no fault, unless they cannot be had again.
-func (f *Fleet) listen() {
-	var listening atomic.Bool
-	hint := func(name string) {
-		listening.Store(true)
+// startRead reads advice in batches. It reads each command alone, as one name that is stuck holds up its whole batch.
+func (f *Fleet) startRead(p priority) {
+	l, batch := &f.reads[p], 1
+	if p == advice {
+		batch = MaxLoad
+	}
+	tasks := f.next(l, batch)
+	if len(tasks) == 0 {
+		return
+	}
+	names := make([]string, len(tasks))
+	for i, t := range tasks {
+		names[i] = t.name
+	}
+
+	var views []view
+	sent := time.Now()
+	read := func(ctx context.Context) (err error) {
+		views, err = f.load(ctx, names...)
+		return err
+	}
+	f.start(l, read, func(err error) {
+		if err != nil {
+			f.readFailed(l, tasks, sent, err)
+			return
+		}
+		f.faults.noteAnswer()
+		for i, t := range tasks {
+			t.view = views[i]
+			f.takeUp(t)
+		}
+	})
+}
+
+// readFailed also fails the tasks that are waiting in the lane, as each might take as long to fail. Word of a command is
+// not lost by it.
+func (f *Fleet) readFailed(l *lane, tasks []*task, sent time.Time, err error) {
+	if errors.Is(err, errCrowdedOut) {
+		f.queueReads(slices.DeleteFunc(tasks, f.needless)...)
+		return
+	}
+	f.faults.noteNoAnswer(sent, err)
+	f.mu.Lock()
+	tasks = append(tasks, l.waiting.takeAll()...)
+	f.mu.Unlock()
+	for _, t := range tasks {
+		if t.priority == incoming {
+			f.retries.push(&task{name: t.name, priority: incoming})
+		}
+		f.finish(t, err)
+	}
+}
+
+// needless reports whether t is only advice for a name that no longer has an entry.
+func (f *Fleet) needless(t *task) bool {
+	return t.priority == advice && len(t.waiters) == 0 && !f.wants(advice, t.name)
+}
+
+// takeUp acts on a record that has just been read. If that calls for a write, the task goes on to a lane of writes.
+func (f *Fleet) takeUp(t *task) {
+	if t.name == BulletinName {
+		f.readBulletin(t.view)
+		return
+	}
+	if w := f.sync(t); w != nil {
 		f.mu.Lock()
-		wanted := f.entries[name] != nil || f.groupOf(name) != nil && len(f.next.names) < maxSpares
-		f.mu.Unlock()
-		if wanted {
-			f.enqueue(name)
-		} else if name == "" { // some have been missed
-			f.enqueue(f.names()...)
-		}
-	}
-	for again := true; again; again = pause(f.ctx, storeTimeout) {
-		err := f.store.Watch(f.ctx, hint)
-		if listening.Swap(false) {
-			err = nil
-		}
-		f.faults.noteStore(&f.faults.hinting, during("listening for hints", err))
+		defer f.mu.Unlock()
+		f.writes[w.priority()].waiting.push(t)
+		f.wakeUp()
 	}
 }
 
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+// startWrite syncs the lane's first task again, because the breakers may have moved while it waited.
+func (f *Fleet) startWrite(l *lane) {
+	for _, t := range f.next(l, 1) {
+		if w := f.sync(t); w != nil {
+			f.send(l, w)
+		}
+		f.wakeUp() // if no call was made, the next task can follow at once
 	}
-	return ctx.Err() == nil
 }

@@ -8,6 +8,9 @@ import (
 	"time"
 )
 
+// clockSlack is how far apart two processes' readings of a quick store's clock may be.
+const clockSlack = time.Second
+
 // format is the version of the record format. It changes only for records that this code would misread.
 const format = 1
 
@@ -32,7 +35,8 @@ type record struct {
 	Manual    bool      `json:"manual,omitzero"`
 	Note      string    `json:"note,omitzero"`
 	Repeat    bool      `json:"repeat,omitzero"`
-	Bare      bool      `json:"bare,omitzero"`
+
+	RetentionMS int64 `json:"retention_ms,omitzero"` // for writers that have no Retention of their own
 
 	Outage outage `json:"outage,omitzero"`
 	Lease  lease  `json:"lease,omitzero"`
@@ -56,13 +60,12 @@ type outage struct {
 	Refused uint64    `json:"refused"`
 }
 
-// A lease announces a probe. Turns, and a lease that is not Probing, come only from older releases.
+// A lease announces a probe. One that is not Probing was stored by the first release, and means nothing.
 type lease struct {
 	Holder  string    `json:"holder"`
 	Since   time.Time `json:"since"`
 	Until   time.Time `json:"until"`
 	Probing bool      `json:"probing,omitzero"`
-	Turns   uint32    `json:"turns"`
 }
 
 // A streak is the failures in a row of idle processes.
@@ -109,7 +112,7 @@ func (r record) check(size int) error {
 	case !known:
 		return fmt.Errorf("unknown decision %.40q", r.Decision)
 	case r.Commanded < 0 || r.Version < 0 || max(r.Commanded, r.Version) > maxVersion,
-		r.PeriodMS < 0 || r.PeriodMS > maxPeriodMS,
+		min(r.PeriodMS, r.RetentionMS) < 0 || max(r.PeriodMS, r.RetentionMS) > maxPeriodMS,
 		r.Outage.Periods < 0 || r.Outage.Periods > maxCount || r.Streak.Failures > maxCount:
 		return errors.New("a number is out of range")
 	case size > MaxRecordSize || max(len(r.By), len(r.Lease.Holder), len(r.Writer)) > maxIDSize || len(r.Note) > MaxNoteSize:
@@ -125,6 +128,24 @@ func (r record) left(now time.Time) time.Duration {
 
 func (r record) period() time.Duration { return time.Duration(r.PeriodMS) * time.Millisecond }
 
+// retention returns how long the record's writers want it kept. One that does not say is kept at least while its streak
+// counts.
+func (r record) retention() time.Duration {
+	if r.RetentionMS > 0 {
+		return time.Duration(r.RetentionMS) * time.Millisecond
+	}
+	return max(defaultRetention, time.Duration(r.Streak.ExpiryMS)*time.Millisecond)
+}
+
+// retainedFor returns r with d as its retention. It leaves out the default.
+func (r record) retainedFor(d time.Duration) record {
+	r.RetentionMS = 0
+	if d != defaultRetention {
+		r.RetentionMS = max(d.Milliseconds(), 1)
+	}
+	return r
+}
+
 // ttl keeps a record for retention after its open period, and a forced one for ever.
 func (r record) ttl(now time.Time, retention time.Duration) time.Duration {
 	if r.forced() {
@@ -137,7 +158,7 @@ func (r record) ttl(now time.Time, retention time.Duration) time.Duration {
 // left returns how much longer the probe may take. A lease from the future, as a store whose clock has gone back
 // would have, is over.
 func (l lease) left(now time.Time) time.Duration {
-	if !l.Probing || l.Since.Sub(now) > storeTimeout {
+	if !l.Probing || l.Since.Sub(now) > clockSlack {
 		return 0
 	}
 	return max(l.Until.Sub(now), 0)

@@ -41,9 +41,10 @@ func (l *link) reportCommand(r record, given change, c clock) record {
 	return r.merge(own, c.store)
 }
 
-// note remembers what a change says about the breaker, and returns it with repeat set.
+// note remembers what a change says about the breaker, and returns it with repeat and commanded set.
 func (l *link) note(c change) change {
-	l.ownUntil, l.held, c.repeat = c.RetryAt, c.cause != hook.Results, isRecent(l.lastTry, c.Since)
+	c.repeat, c.commanded = isRecent(l.lastTry, c.Since), l.commanded
+	l.ownUntil, l.held = c.RetryAt, c.cause != hook.Results
 	switch {
 	case c.cause == hook.Command:
 	case c.Down:
@@ -69,12 +70,15 @@ func (l *link) reportResult(r record, t change, c clock) record {
 	if probed { // a probe and its failure are one try
 		repeat = r.Repeat
 	}
+	overruled := r.Commanded > max(t.commanded, c.toStore(t.callsBegan).UnixMicro())
 	switch {
+	case overruled: // the calls began before a force or Reset that the breaker had yet to hear of
+		return r
 	case r.binds(c.store) || r.Since.After(c.toStore(since).Add(c.lag)):
 		return r
 	case !t.Down && r.Decision == tripped:
 		return r.recover(l.fleet.id, c.toStore(t.Since))
-	case !t.Down || left < -storeTimeout || !probed && r.covers(left/2, repeat, c.store):
+	case !t.Down || left < -clockSlack || !probed && r.covers(left/2, repeat, c.store):
 		return r
 	}
 	next := r.decide(tripped, l.fleet.id, c.toStore(t.Since), c.local.Sub(t.Since)+max(left, r.left(c.store)))
@@ -129,14 +133,14 @@ func (l *link) reportCalls(r record, c clock) record {
 	return r
 }
 
-// reported notes that reportCalls has changed the record from was to r. If that lengthened the streak, the breaker's own
-// rules judge it, and reported returns whether they opened the breaker.
-func (l *link) reported(was, r record, c clock) (opened bool) {
+// reported notes that reportCalls, with the status s, has changed the record from was to r. If that lengthened the streak,
+// the breaker's own rules judge it, and reported returns whether they opened the breaker.
+func (l *link) reported(s hook.Status, was, r record, c clock) (opened bool) {
 	// A write that failed may have landed, and counting its failures twice could trip a sound fleet.
-	l.successes, l.failures = l.status.Successes, l.status.Failures
+	l.successes, l.failures = max(l.successes, s.Successes), max(l.failures, s.Failures)
 	if r.Lease != was.Lease {
 		l.lastTry = c.local
 	}
 	total := uint64(r.Streak.Failures)
-	return r.Streak != was.Streak && total > l.status.Streak && l.breaker.JudgeStreak(l.status.Generation, total)
+	return r.Streak != was.Streak && total > s.Streak && l.breaker.JudgeStreak(s.Generation, total)
 }

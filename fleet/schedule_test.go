@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -102,8 +104,8 @@ type witness struct {
 	fleet.Store
 	cut atomic.Bool
 
-	mu          sync.Mutex
-	heard, when time.Time // the command's time, and when the process had it
+	mu    sync.Mutex
+	heard time.Time // the command's time
 }
 
 func commandedIn(data []byte) time.Time {
@@ -112,13 +114,13 @@ func commandedIn(data []byte) time.Time {
 	return time.UnixMicro(r.Commanded)
 }
 
-func (x *witness) hear(at time.Time) (heard, when time.Time) {
+func (x *witness) hear(at time.Time) time.Time {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if at.After(x.heard) {
-		x.heard, x.when = at, time.Now()
+		x.heard = at
 	}
-	return x.heard, x.when
+	return x.heard
 }
 
 func (x *witness) Load(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
@@ -138,6 +140,7 @@ type actor struct {
 	fleet   *fleet.Fleet
 	breaker func() *process
 	evict   func()
+	others  *circuitbreaker.Group // for the names whose trouble must not hold up the breaker's commands
 	dryRun  bool
 	tripped time.Time // when it last gave a long Trip, knowing that nothing was forced
 }
@@ -151,7 +154,7 @@ type schedule struct {
 }
 
 func (s *schedule) launch(i int) {
-	a := &actor{witness: &witness{Store: s.storm}, evict: func() {}, dryRun: i == 0}
+	a := &actor{witness: &witness{Store: troubled(s.storm)}, evict: func() {}, dryRun: i == 0}
 	a.fleet = fleet.New(a.witness, fleet.Options{OnError: func(error) {}})
 	if with := (settings{ConsecutiveFailures: 3, DryRun: a.dryRun}); i < 3 {
 		p := s.share(&process{fleet: a.fleet}, with)
@@ -160,7 +163,52 @@ func (s *schedule) launch(i int) {
 		g := s.addGroup(&process{fleet: a.fleet}, with, 1)
 		a.breaker, a.evict = func() *process { return member(g, name) }, func() { g.Get("other") }
 	}
+	a.others = s.addGroup(&process{fleet: a.fleet}, settings{Name: "others" + strconv.Itoa(i), ConsecutiveFailures: 1, OpenTimeout: time.Second}, 0)
 	s.actors[i] = a
+}
+
+// troubled returns a way to store on which the other names are slow to write, and some are stuck.
+func troubled(store fleet.Store) fleet.Store {
+	read := func(names []string) time.Duration {
+		if slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, "/unreadable") }) {
+			return forEver
+		}
+		return 0
+	}
+	write := func(name string) time.Duration {
+		switch {
+		case strings.HasSuffix(name, "/unwritable"):
+			return forEver
+		case strings.HasPrefix(name, "others"):
+			return 200 * ms
+		}
+		return 0
+	}
+	return toll{store, read, write}
+}
+
+// wideOutage gives the process more results than it can write in two seconds.
+func (a *actor) wideOutage() {
+	for i := range 12 {
+		member(a.others, strconv.Itoa(i)).fail(1)
+	}
+}
+
+// checkPromptness requires that a store which works again has a command, and all obey it, within a second.
+func (s *schedule) checkPromptness(a *actor) {
+	for _, each := range s.actors {
+		each.wideOutage()
+		each.others.Get("unwritable").ForceOpen()
+		each.others.Get("unreadable").ForceOpen()
+	}
+	a.breaker().ForceClosed()
+	time.Sleep(time.Second)
+	if got := s.status(); !got.Forced || time.Since(got.Since) > time.Second {
+		s.Fatalf("a second after a force the record is %s", s.raw())
+	}
+	for _, each := range s.actors {
+		s.expectForced(closed, each.breaker())
+	}
 }
 
 // commandAt returns the index of the command that was given at about the time t, or -1 if t is before them all.
@@ -183,7 +231,7 @@ func (s *schedule) give(a *actor, c command, do func(*circuitbreaker.CircuitBrea
 func (s *schedule) trip(a *actor) {
 	time.Sleep(2 * time.Second)
 	synctest.Wait()
-	heard, _ := a.hear(time.Time{})
+	heard := a.hear(time.Time{})
 	if p, last := a.breaker(), len(s.commands)-1; !p.Snapshot().Forced && !a.dryRun {
 		p.Trip(time.Hour)
 		if s.lastTrip = time.Now(); s.commandAt(heard) == last && (last < 0 || !s.commands[last].forced) {
@@ -196,13 +244,12 @@ func (s *schedule) trip(a *actor) {
 func (s *schedule) checkSafety() {
 	synctest.Wait()
 	for i, a := range s.actors {
-		heard, when := a.hear(time.Time{})
+		heard := a.hear(time.Time{})
 		since := s.commands[max(s.commandAt(heard), 0):]
 		if s.commandAt(heard) < 0 || slices.ContainsFunc(since, func(c command) bool { return c.state != open }) {
 			continue
 		}
-		// A process takes up the records of one Load in turn, and may be writing another.
-		if (time.Since(when) > 4*time.Second || when.Equal(since[0].at)) && a.breaker().call(nil) {
+		if a.breaker().call(nil) {
 			s.Fatalf("process %d admitted a call, after the force of %v; the record is %s", i, heard, s.raw())
 		}
 	}
@@ -222,7 +269,7 @@ func (s *schedule) checkEnd() {
 		s.Errorf("the record is %s, after %+v", s.raw(), want)
 	}
 	for i, a := range s.actors[1:] {
-		heard, _ := a.hear(time.Time{})
+		heard := a.hear(time.Time{})
 		got := a.breaker().Snapshot()
 		if s.commandAt(heard) > standing || got.Generation.State != want.state || got.Forced != want.forced {
 			s.Errorf("process %d has heard of %v, and is %v, forced %v; the record is %s", i+1, heard, got.Generation.State, got.Forced, s.raw())
@@ -268,6 +315,8 @@ func runSchedule(w *world, seed uint64) {
 		func(a *actor) { s.give(a, command{}, (*breaker).Reset) },
 		func(a *actor) { a.cut.Store(!a.cut.Load()) },
 		func(a *actor) { a.evict() },
+		(*actor).wideOutage,
+		func(a *actor) { a.others.Get("unwritable").ForceOpen() },
 		func(a *actor) { a.fleet.Close(); s.launch(slices.Index(s.actors[:], a)) },
 		func(*actor) { time.Sleep(5 * time.Second) },
 		func(*actor) { w.store.Flush() },
@@ -291,4 +340,5 @@ func runSchedule(w *world, seed uint64) {
 		s.checkSafety()
 	}
 	s.checkEnd()
+	s.checkPromptness(s.actors[1+random.IntN(len(s.actors)-1)]) // not the dry run
 }

@@ -15,6 +15,10 @@ const (
 	MaxLoad = 500
 )
 
+// BulletinName is the name under which a fleet lists the breakers that have had the latest commands. No breaker can be
+// shared by it. A [Store] keeps it like any other, but List may leave it out.
+const BulletinName = "circuitbreaker:latest-commands"
+
 // A Store keeps a few bytes under each name, and need know nothing of what they mean. A name is any bytes, but
 // never empty. The methods are called concurrently, and return soon after their context ends. Package storetest
 // checks an implementation.

@@ -1,60 +1,66 @@
 package fleet
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/hook"
 )
 
-// Some writes for groups' members are rationed: see retention. The ration grows in each poll, up to a limit.
-const rationPerPoll, maxRation = 4, 64
+// maxAttempts bounds the tries of one task. If a record changes that often, the task waits for the next poll.
+const maxAttempts = 64
 
-// errStale means that the record or a breaker changed during a sync, which must be repeated.
 var errStale = errors.New("fleet: a record keeps changing")
 
-// sync brings one record, as just loaded, and the breakers of its name into agreement. It is the whole protocol:
+// sync brings one record, as the task has read it, and the breakers of its name into agreement. It is the whole protocol:
 //
 //  1. Merge the stored record with the one that this process knows, its own commands included (decision.go).
-//  2. Obey the command that stands (follow.go). This comes before the write, which may be slow.
-//  3. Add this process's results (report.go), and write the record if it has changed.
+//  2. Obey the command that stands (follow.go). This never waits for a write.
+//  3. Add this process's results (report.go), and write the record if it has changed (write.go).
 //  4. Follow its advice (follow.go).
 //
-// Nothing depends on why the sync came about, so a lost hint or a failed sync only delays.
-func (f *Fleet) sync(v view) error {
+// If there is a write to make, sync returns it, and step 4 comes after that. Nothing depends on why the sync came about,
+// so a lost hint or a failed sync only delays.
+func (f *Fleet) sync(t *task) *write {
+	v := t.view
 	v.clock = v.advanced()
 	e := f.entry(v.name)
+	if e.knowsBetterThan(v) { // the task of that later read does the rest
+		if len(t.waiters) > 0 {
+			f.queueReads(t)
+		}
+		return nil
+	}
 	for _, l := range e.links {
 		f.faults.note(&l.unreadable, v.err)
 	}
 	if !v.writable() && len(e.links) > 0 {
-		return v.err
+		f.finish(t, v.err)
+		return nil
 	}
 	for attempt, obeyed := 0, false; !obeyed && attempt < maxAttempts; attempt++ {
 		e, obeyed = f.mergeAndObey(v)
 	}
 
-	next, err := f.write(e, v, f.report(e, v.clock))
-	switch {
-	case errors.Is(err, errStale):
-		return err
-	case err != nil:
-		next = e.known
-	default:
-		f.edit(v.name, func(now *entry) {
-			now.known, now.result, now.pending = next, nil, len(now.changes) > 0
-			now.unlisted = now.unlisted && !e.unlisted // a scan may have marked it since
-		})
+	// A name has one write at a time, except that a new command does not wait for the one before.
+	if underWay := f.writing[v.name]; underWay != nil && !e.supersedes(underWay.entry) {
+		underWay.task.absorb(t)
+		underWay.overtaken = true
+		return nil
 	}
-	changed := len(f.entry(v.name).changes) > 0 // during the write, and following could undo that
-	for _, l := range e.links {
-		if l.reported(e.known, next, v.clock) || changed || !l.follow(next, v.clock) {
-			err = cmp.Or(err, errStale)
-		}
+	w := newWrite(t, e, v)
+	if !v.writable() || e.dryRun() {
+		f.conclude(w, w.next)
+		return nil
 	}
-	return err
+	w.keep = f.keep(w)
+	if w.keep == 0 {
+		f.conclude(w, v.record)
+		return nil
+	}
+	if w.next.news() == v.record.news() { // the write cannot change the advice, which so need not wait for it
+		f.follow(e, w.next, v.clock)
+	}
+	return w
 }
 
 // mergeAndObey returns the merged entry, and whether its breakers were all where its command puts them. It reads them
@@ -66,18 +72,20 @@ func (f *Fleet) mergeAndObey(v view) (e entry, obeyed bool) {
 		l.observe(v.local)
 	}
 	e = f.edit(v.name, func(e *entry) {
-		r := e.known.rebase(v.store)
-		if len(v.data) == 0 && !r.matters(v.store, f.options.Retention) {
+		r := e.known.rebase(v.clock)
+		if len(v.data) == 0 && !r.matters(v.store) {
 			r = blank
 		}
 		for _, c := range e.changes {
-			if c = c.from.note(c); c.cause == hook.Command {
+			c = c.from.note(c)
+			if c.cause == hook.Command {
 				r = c.from.reportCommand(r, c, v.clock)
 			} else if !c.DryRun {
 				e.result = &c
 			}
 		}
-		e.known, e.changes, e.clock = v.record.rebase(v.store).merge(r, v.store), nil, v.clock
+		e.known = v.record.rebase(v.clock).merge(r, v.store)
+		e.changes, e.clock = nil, v.clock
 	})
 	e.links, obeyed = links, true // one that was attached meanwhile has a sync to come
 	for _, l := range links {
@@ -86,64 +94,50 @@ func (f *Fleet) mergeAndObey(v view) (e entry, obeyed bool) {
 	return e, obeyed
 }
 
-// report returns the record that e knows, with this process's results.
-func (f *Fleet) report(e entry, c clock) record {
-	r := e.known
-	if e.result != nil {
-		r = e.result.from.reportResult(r, *e.result, c)
+// conclude ends a sync, with the record that then stands for this process.
+func (f *Fleet) conclude(w *write, stands record) {
+	f.settle(w, stands)
+	opened := w.noteReported(stands)
+	if !opened && f.follow(w.entry, stands, w.view.clock) {
+		f.finish(w.task, nil)
+	} else {
+		f.repeat(w.task)
 	}
+}
+
+// settle notes that the changes which w has merged need no further write, and posts any command among them.
+func (f *Fleet) settle(w *write, stands record) {
+	name := w.view.name
+	f.edit(name, func(e *entry) {
+		e.known, e.result = stands, nil
+		e.unlisted = e.unlisted && !w.entry.unlisted // a scan may have marked it since
+		if len(e.changes) == 0 {
+			e.pending, e.priority = false, advice
+		}
+	})
+	if w.entry.priority > advice {
+		f.announce(name, w.entry.priority)
+	}
+}
+
+// follow reports false if a breaker has moved since it was read.
+func (f *Fleet) follow(e entry, r record, c clock) (followed bool) {
+	if len(e.links) > 0 && len(f.entry(e.links[0].name).changes) > 0 { // following could undo them
+		return false
+	}
+	followed = true
 	for _, l := range e.links {
-		r = l.reportCalls(r, c)
+		followed = l.follow(r, c) && followed
 	}
-	return r
+	return followed
 }
 
-// write stores next unless there is no need or no room, and returns the record that then stands for this process.
-func (f *Fleet) write(e entry, v view, next record) (record, error) {
-	if !v.writable() || e.dryRun() {
-		return next, nil
+// repeat reads the task's record again.
+func (f *Fleet) repeat(t *task) {
+	t.attempts++
+	if t.attempts > maxAttempts {
+		f.finish(t, errStale)
+	} else {
+		f.queueReads(t)
 	}
-	retention := f.retention(e, v, next)
-	if retention == 0 {
-		return v.record, nil
-	}
-	next.Bare = next.Bare || e.group != nil && e.group.Name() == ""
-	ctx, cancel := context.WithTimeout(f.ctx, storeTimeout)
-	defer cancel()
-	swapped, err := f.client.write(ctx, &v, next, retention, next.news() != v.record.news())
-	switch {
-	case swapped && err != nil:
-		f.faults.noteStore(&f.faults.hinting, during("sending hints", err))
-		return v.record, nil
-	case !swapped && err == nil:
-		return next, errStale
-	}
-	f.faults.noteStore(&f.faults.writing, err)
-	return v.record, err
-}
-
-// retention returns how long the store should keep next, or 0 if it should not be written.
-//
-// An unchanged record is written now and then, so that operators and new processes can find it. A group that has begun to
-// evict may have no end of keys, so apart from commands it makes records only for trips, and keeps them briefly.
-func (f *Fleet) retention(e entry, v view, next record) time.Duration {
-	keep, changed := f.options.Retention, next != v.record
-	wanted := len(e.links) > 0 || next.matters(v.store, keep)
-	due := e.unlisted || !next.forced() && v.store.Sub(next.Updated) >= keep/2
-	switch {
-	case !changed && (!wanted || !due):
-	case e.group == nil || next.Manual || next.Commanded > 0:
-		return keep
-	case !hook.GroupOf(e.group).HasEvicted() && (changed || f.takeRation()):
-		return keep
-	case changed && (len(v.data) > 0 || next.Decision == tripped && f.takeRation()):
-		return min(recent, keep)
-	}
-	return 0
-}
-
-func (f *Fleet) takeRation() bool {
-	taken := min(f.ration, 1)
-	f.ration -= taken
-	return taken > 0
 }

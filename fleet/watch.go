@@ -49,8 +49,8 @@ func (a *Admin) watched(ctx context.Context, names []string, shown map[string]St
 	if len(names) > 0 {
 		return a.statuses(ctx, names)
 	}
-	names, listErr := a.store.List(ctx)
-	if listErr = during("listing", listErr); listErr != nil && len(names) == 0 {
+	names, listErr := a.list(ctx)
+	if listErr != nil && len(names) == 0 {
 		return nil, listErr
 	}
 	names = slices.DeleteFunc(slices.AppendSeq(names, maps.Keys(shown)), func(name string) bool { return name == "" })

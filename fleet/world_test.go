@@ -97,7 +97,9 @@ func (c *wire) Load(ctx context.Context, names []string) ([]fleet.Entry, time.Ti
 }
 
 func (c *wire) Swap(ctx context.Context, name string, w fleet.Write) (bool, error) {
-	c.w.swaps.Add(1)
+	if name != fleet.BulletinName {
+		c.w.swaps.Add(1)
+	}
 	if err := c.cross(ctx); err != nil {
 		return false, err
 	}

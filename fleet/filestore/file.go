@@ -21,6 +21,9 @@ const (
 	tempSuffix   = ".new"
 	tidiedSuffix = ".tidied"
 
+	// bulletinFile starts with no hex digit, so it has a lock of its own and is not listed.
+	bulletinFile = "latest-commands"
+
 	// header is a file's first line: its name, and when it expires in Unix milliseconds, or 0.
 	header = "%q %d\n"
 	// maxFileSize allows for a name in which every byte is escaped.
@@ -94,7 +97,7 @@ func (f file) write(root *os.Root, temp, path string, sync func(*os.File) error)
 	return syncFolder(root, sync) // until then a power cut can undo the rename
 }
 
-// recordFile matches what fileOf returns. Any other file is not the store's.
+// recordFile matches what fileOf returns for a breaker.
 var recordFile = regexp.MustCompile(`^[0-9a-f]{64}\` + recordSuffix + `$`)
 
 // eachFile calls fn with every record whose file name starts with prefix. It goes on past those that it cannot read,

@@ -118,8 +118,8 @@ func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, err
 	return true, wrap(err)
 }
 
-// lockStripe locks the records whose file names start with one hex digit. Lock files can never be removed safely, so
-// there are just 16. A Flock does not exclude the goroutines that share it, so each write has its own.
+// lockStripe locks the records whose file names start with one character. Lock files can never be removed safely, so
+// there are just 17. A Flock does not exclude the goroutines that share it, so each write has its own.
 func lockStripe(ctx context.Context, root *os.Root, stripe string) (*flock.Flock, error) {
 	if err := touch(root, stripe+lockSuffix, os.O_RDONLY); err != nil {
 		return nil, err
@@ -151,6 +151,9 @@ func (s *Store) List(ctx context.Context) ([]string, error) {
 
 // fileOf hashes, so that any name is safe on any file system, whether or not that tells capitals apart.
 func fileOf(name string) string {
+	if name == fleet.BulletinName {
+		return bulletinFile
+	}
 	sum := sha256.Sum256([]byte(name))
 	return hex.EncodeToString(sum[:]) + recordSuffix
 }

@@ -241,7 +241,7 @@ func TestADecisionReachesTheDisk(t *testing.T) {
 	}
 }
 
-// testdata/released is a folder that the first release wrote. Its processes may still be reading.
+// testdata/released is a folder that the first release wrote.
 func TestReleasedLayoutIsReadAndWritten(t *testing.T) {
 	const forced, tripped = `pay/é "x"`, "db"
 	released := newStore(t, filepath.Join("testdata", "released"))

@@ -123,9 +123,11 @@ func TestOutages(t *testing.T) {
 			c.begin(s)
 			a.tripByFailures()
 			for range 2 {
-				if a.fleet.Sync(t.Context()) == nil {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				if a.fleet.Sync(ctx) == nil {
 					t.Fatal("Sync returned nil")
 				}
+				cancel()
 			}
 			fleettest.Eventually(t, "the report", func() bool { return a.reported("") > before })
 			if n := a.reported("") - before; n != 1 {
@@ -195,15 +197,31 @@ func TestClusterOutlivesAFrozenNode(t *testing.T) {
 		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[node].Addr}}))
 	}
 	a, b := join(t, connect(0)), join(t, connect(2))
-	for _, node := range nodes {
-		if node.Do("DBSIZE") != "0" {
-			node.Freeze()
-			a.tripByFailures()
-			fleettest.Eventually(t, "the report", func() bool { return a.reported("") > 0 })
-			node.Thaw()
-		}
-	}
+	node := redistest.Holding(nodes)
+	node.Freeze()
+	a.tripByFailures()
+	fleettest.Eventually(t, "the report", func() bool { return a.reported("") > 0 })
+	node.Thaw()
 	sharing(a, b)
+}
+
+func TestClusterObeysOnceAFrozenMastersReplicaTakesOver(t *testing.T) {
+	t.Parallel()
+	nodes := redistest.StartCluster(t)
+	connect := func(node *redistest.Server) redis.UniversalClient {
+		// By itself, such a client would not look for the new master within the test.
+		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{node.Addr}, ClusterStateReloadInterval: time.Hour}))
+	}
+	a := join(t, connect(nodes[0]))
+	master := redistest.Holding(nodes)
+	replica := redistest.AddReplica(master, nodes)
+	master.Freeze()
+	replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
+	operator := join(t, connect(replica))
+	operator.ForceOpen()
+	a.becomes(circuitbreaker.StateOpen)
+	a.Reset()
+	operator.becomes(circuitbreaker.StateClosed)
 }
 
 func TestUsersWhoMayNotPublish(t *testing.T) {
@@ -228,7 +246,7 @@ func TestUsersWhoMayNotPublish(t *testing.T) {
 	}
 }
 
-// TestDocumentedRightsSuffice keeps the list in docs/stores.md true.
+// TestDocumentedRightsSuffice keeps the list in docs/fleet.md true.
 func TestDocumentedRightsSuffice(t *testing.T) {
 	t.Parallel()
 	rights := strings.Fields(`&circuitbreaker:* +@connection +eval +evalsha +mget +set +time +zadd +zcount +zrange

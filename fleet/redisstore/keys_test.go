@@ -29,7 +29,7 @@ func listed(t *testing.T, store fleet.Store, want ...string) bool {
 	return err == nil && slices.Equal(names, want)
 }
 
-// Processes of the first release may still be reading and writing these keys.
+// What the first release stored must open whole.
 func TestReleasedLayoutIsReadAndWritten(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t)

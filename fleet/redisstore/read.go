@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"time"
 
@@ -65,9 +66,9 @@ func (s *Store) Load(ctx context.Context, names []string) ([]fleet.Entry, time.T
 	return entries, time.UnixMicro(micros), nil
 }
 
-// List implements [fleet.Store].
+// List implements [fleet.Store]. The names are in order of expiry.
 func (s *Store) List(ctx context.Context) ([]string, error) {
-	return ask(ctx, s, func() ([]string, error) {
+	names, err := ask(ctx, s, func() ([]string, error) {
 		names, err := listScript.Run(ctx, s.client, []string{s.index}).StringSlice()
 		if !refused(err) {
 			return names, err
@@ -78,6 +79,7 @@ func (s *Store) List(ctx context.Context) ([]string, error) {
 		}
 		return s.client.ZRangeByScore(ctx, s.index, &redis.ZRangeBy{Min: strconv.FormatInt(now.UnixMilli(), 10), Max: "+inf"}).Result()
 	})
+	return slices.DeleteFunc(names, func(name string) bool { return name == fleet.BulletinName }), err
 }
 
 // readerTime returns the server's time or, as the category @read lacks TIME, this host's. Whoever cannot run scripts

@@ -13,13 +13,15 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
+	"github.com/circuitbreaker/circuitbreaker/fleet/abandon"
 )
 
 // DefaultPrefix is the default of [Options.Prefix].
 const DefaultPrefix = "circuitbreaker:"
 
-// maxInFlight bounds the commands, and so the goroutines and connections, that a frozen server can tie up.
-const maxInFlight = 8
+// reloadAfter is how long a command may go unanswered before its node is suspected. It is less than a default poll, so
+// that each poll of a frozen master asks again.
+const reloadAfter = 500 * time.Millisecond
 
 // Options configure a [Store]. The zero value is good.
 type Options struct {
@@ -32,7 +34,7 @@ type Options struct {
 type Store struct {
 	client                  redis.UniversalClient
 	records, index, channel string
-	inFlight                chan struct{}
+	limit                   abandon.Limit
 	silence                 time.Duration
 }
 
@@ -47,7 +49,7 @@ func New(client redis.UniversalClient, o Options) *Store {
 	base := cmp.Or(o.Prefix, DefaultPrefix) + "{fleet}:"
 	return &Store{
 		client: client, records: base + "record:", index: base + "names", channel: base + "changes",
-		inFlight: make(chan struct{}, maxInFlight), silence: silence,
+		limit: abandon.NewLimit("Redis"), silence: silence,
 	}
 }
 
@@ -111,25 +113,19 @@ func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, err
 
 // ask runs commands and returns when ctx ends, which the client does not: cancelling never interrupts its reads.
 func ask[T any](ctx context.Context, s *Store, commands func() (T, error)) (T, error) {
-	var reply, none T
-	done := make(chan error, 1)
-	select {
-	case s.inFlight <- struct{}{}:
-		go func() {
-			defer func() { <-s.inFlight }()
-			var err error
-			reply, err = commands()
-			done <- err
-		}()
-	case <-ctx.Done():
+	slow := time.AfterFunc(reloadAfter, s.reloadSlots)
+	defer slow.Stop()
+	reply, err := abandon.Wait(ctx, s.limit, commands)
+	if err != nil {
+		return reply, fmt.Errorf("redisstore: %w", err)
 	}
-	select {
-	case err := <-done:
-		if err != nil {
-			return none, fmt.Errorf("redisstore: %w", err)
-		}
-		return reply, nil
-	case <-ctx.Done():
-		return none, fmt.Errorf("redisstore: no answer from Redis: %w", ctx.Err())
+	return reply, nil
+}
+
+// reloadSlots has a Cluster's client ask which nodes are the masters. A master that is frozen sends no error, so by itself
+// the client would take a minute to find that a replica has taken over.
+func (s *Store) reloadSlots() {
+	if cluster, ok := s.client.(interface{ ReloadState(context.Context) }); ok {
+		cluster.ReloadState(context.Background())
 	}
 }

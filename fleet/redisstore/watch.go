@@ -49,7 +49,8 @@ func (s *Store) receive(ctx context.Context, changed func(name string)) (err err
 	for pinged := false; err == nil; {
 		var message any
 		message, err = sub.ReceiveTimeout(ctx, s.silence)
-		if pinged = !pinged && errors.Is(err, os.ErrDeadlineExceeded); pinged {
+		pinged = !pinged && errors.Is(err, os.ErrDeadlineExceeded)
+		if pinged {
 			err = sub.Ping(ctx)
 		}
 		switch m := message.(type) {

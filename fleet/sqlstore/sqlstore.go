@@ -13,8 +13,9 @@
 //	)
 //
 // The database's clock is the fleet's. An expired row is never read, and each write deletes up to 100 of them. The
-// store sends no notifications, so a change reaches other processes at their next poll: see [fleet.Options]. It runs
-// at most four statements at a time, each as a transaction of its own, and keeps nothing in the session.
+// store sends no notifications, so a change reaches other processes at their next poll: see [fleet.Options]. Each
+// statement is a transaction of its own and leaves nothing in the session, so the store works behind a pooler in
+// transaction mode, such as pgbouncer. With lib/pq that needs binary_parameters=yes in the connection string.
 //
 // Connect to the primary, as a replica cannot write. Give the store a [sql.DB] that no breaker guards: a shared
 // breaker that is forced open would refuse the very query that could tell it of a reset.
@@ -28,17 +29,16 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
+	"github.com/circuitbreaker/circuitbreaker/fleet/abandon"
 )
 
 // DefaultTable is the default of [Options.Table].
 const DefaultTable = "circuitbreaker_records"
-
-// maxInFlight bounds the goroutines, and the connections of the user's pool, that a frozen server can tie up.
-const maxInFlight = 4
 
 // The SQLSTATE codes that the store mends.
 const (
@@ -60,7 +60,8 @@ type Store struct {
 	db         *sql.DB
 	statements statements
 	invalid    error // what is wrong with the options
-	inFlight   chan struct{}
+	limit      abandon.Limit
+	execMode   execMode
 }
 
 var _ fleet.Store = (*Store)(nil)
@@ -71,7 +72,7 @@ func New(db *sql.DB, o Options) *Store {
 	if db == nil {
 		panic("sqlstore: the database is nil")
 	}
-	s := &Store{db: db, inFlight: make(chan struct{}, maxInFlight)}
+	s := &Store{db: db, limit: abandon.NewLimit("the database")}
 	s.statements, s.invalid = statementsFor(cmp.Or(strings.TrimSpace(o.Table), DefaultTable))
 	return s
 }
@@ -114,9 +115,9 @@ func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, err
 	return len(written) > 0, err
 }
 
-// List implements [fleet.Store].
+// List implements [fleet.Store]. The names are in order of expiry.
 func (s *Store) List(ctx context.Context) ([]string, error) {
-	return query(ctx, s, scanName, s.statements.list)
+	return query(ctx, s, scanName, s.statements.list, []byte(fleet.BulletinName))
 }
 
 // Watch implements [fleet.Store]. It only waits, as database/sql has no way to listen.
@@ -141,28 +142,17 @@ func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error)
 	if s.invalid != nil {
 		return nil, s.invalid
 	}
-	var values []T
-	done := make(chan error, 1)
-	select {
-	case s.inFlight <- struct{}{}:
-		go func() {
-			defer func() { <-s.inFlight }()
-			done <- s.withTable(ctx, func() (err error) {
-				values, err = readRows(ctx, s.db, scan, statement, args)
-				return err
-			})
-		}()
-	case <-ctx.Done():
+	values, err := abandon.Wait(ctx, s.limit, func() (values []T, err error) {
+		err = s.withTable(ctx, func() error {
+			values, err = readRows(ctx, s, scan, statement, args)
+			return err
+		})
+		return values, err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	select {
-	case err := <-done:
-		if err != nil {
-			return nil, fmt.Errorf("sqlstore: %w", err)
-		}
-		return values, nil
-	case <-ctx.Done():
-		return nil, fmt.Errorf("sqlstore: no answer from the database: %w", ctx.Err())
-	}
+	return values, nil
 }
 
 // withTable calls run, and calls it again if it had to make the table or lost a race with another writer.
@@ -186,8 +176,12 @@ func (s *Store) withTable(ctx context.Context, run func() error) error {
 	return err
 }
 
-func readRows[T any](ctx context.Context, db *sql.DB, scan func(*sql.Rows) (T, error), statement string, args []any) ([]T, error) {
-	rows, err := db.QueryContext(ctx, statement, args...)
+func readRows[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), statement string, args []any) ([]T, error) {
+	mode, err := s.execMode.args(ctx, s.db)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := s.db.QueryContext(ctx, statement, slices.Concat(mode, args)...)
 	if err != nil {
 		return nil, err
 	}

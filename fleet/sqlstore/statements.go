@@ -32,7 +32,8 @@ const (
 		LEFT JOIN {table} r ON r.name_sha256 = decode(wanted.hash, 'hex')
 		ORDER BY wanted.place`
 
-	listSQL = `SELECT name FROM {table} WHERE expires_at > now()`
+	// $1 is the name to leave out.
+	listSQL = `SELECT name FROM {table} WHERE expires_at > now() AND name <> $1 ORDER BY expires_at`
 
 	// A write takes the name's hash in hex, the name, the old data, the new data, and microseconds to live or NULL. It
 	// returns a row if the name then holds the new data.

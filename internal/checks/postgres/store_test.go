@@ -18,6 +18,7 @@ import (
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
+	"github.com/circuitbreaker/circuitbreaker/fleet/abandon"
 	"github.com/circuitbreaker/circuitbreaker/fleet/sqlstore"
 	"github.com/circuitbreaker/circuitbreaker/fleet/storetest"
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/fleettest"
@@ -138,7 +139,7 @@ func TestStore(t *testing.T) {
 		})
 	})
 
-	// Behind a pooler in transaction mode, pgx is told not to prepare statements.
+	// The store leaves alone a mode that the user has chosen.
 	t.Run("pgx/ConformsWithTheSimpleProtocol", func(t *testing.T) {
 		conform(t, client(pgxClient).open(t, server.URL+"&default_query_exec_mode=simple_protocol"))
 	})
@@ -177,12 +178,12 @@ func TestStoreOutlivesItsServer(t *testing.T) {
 		lists(t, store, "kept", "payments")
 
 		server.Freeze()
-		for range 10 {
-			if _, err := store.List(within(t, 20*time.Millisecond)); !errors.Is(err, context.DeadlineExceeded) {
+		for range abandon.MaxCalls + 5 {
+			if _, err := store.List(within(t, 5*time.Millisecond)); !errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("List on a frozen server: %v", err)
 			}
 		}
-		if inUse := db.Stats().InUse; inUse > 4 {
+		if inUse := db.Stats().InUse; inUse > abandon.MaxCalls {
 			t.Errorf("a frozen server ties up %d connections", inUse)
 		}
 		b.Reset()

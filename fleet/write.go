@@ -1,0 +1,172 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/hook"
+)
+
+// Some writes for groups' members are rationed: see keep. The ration grows in each poll, up to a limit.
+const rationPerPoll, maxRation = 4, 64
+
+var errCrowdedOut = fmt.Errorf("fleet: the store left several calls unanswered: %w", context.DeadlineExceeded)
+
+// A write is what one sync would store, with all that it was made from.
+type write struct {
+	task     *task
+	entry    entry
+	view     view
+	statuses []hook.Status // of the entry's links
+
+	next record
+	keep time.Duration
+
+	overtaken bool // while it was under way, a later read was merged into the entry
+}
+
+// newWrite adds this process's results to the record that e knows.
+func newWrite(t *task, e entry, v view) *write {
+	w := &write{task: t, entry: e, view: v, next: e.known}
+	if e.result != nil {
+		w.next = e.result.from.reportResult(w.next, *e.result, v.clock)
+	}
+	for _, l := range e.links {
+		w.next = l.reportCalls(w.next, v.clock)
+		w.statuses = append(w.statuses, l.status)
+	}
+	return w
+}
+
+// priority is at least that of a repair if the write puts back a command.
+func (w *write) priority() priority {
+	p, stored := max(w.task.priority, w.entry.priority), w.view.record
+	if w.next.Commanded != stored.Commanded || w.next.Manual && w.next.stamp != stored.stamp {
+		return max(p, repair)
+	}
+	return p
+}
+
+// noteReported tells each link which record stands after its report, and returns whether that has opened any breaker.
+func (w *write) noteReported(stands record) (opened bool) {
+	for i, s := range w.statuses {
+		opened = w.entry.links[i].reported(s, w.entry.known, stands, w.view.clock) || opened
+	}
+	return opened
+}
+
+// keep returns how long the store should keep the record, or 0 if it should not be written.
+//
+// An unchanged record is written now and then, so that operators and new processes can find it. A group that has begun to
+// evict may have no end of keys, so apart from commands it makes records only for trips, and keeps them briefly.
+func (f *Fleet) keep(w *write) time.Duration {
+	e, v, next := w.entry, w.view, w.next
+	retention := f.retention(w)
+	changed := next != v.record
+	wanted := len(e.links) > 0 || next.matters(v.store)
+	expiring := !next.forced() && v.store.Sub(next.Updated) >= retention/2
+	due := e.unlisted || expiring || retention.Truncate(time.Millisecond) > next.retention()
+	switch {
+	case !changed && (!wanted || !due):
+		return 0
+	case e.group == nil || next.Manual || next.Commanded > 0:
+		return retention
+	case !hook.GroupOf(e.group).HasEvicted() && (changed || f.takeRation(w.task)):
+		return retention
+	case changed && (len(v.data) > 0 || next.Decision == tripped && f.takeRation(w.task)):
+		return min(recent, retention)
+	}
+	return 0
+}
+
+// retention is the option if that is set. Otherwise the record keeps its own, so that a program which only gives a command
+// does not cut short the memory of a job that runs rarely.
+func (f *Fleet) retention(w *write) time.Duration {
+	return cmp.Or(f.options.Retention, max(w.view.record.retention(), w.next.retention()))
+}
+
+func (f *Fleet) takeRation(t *task) bool {
+	if !t.rationed && f.ration > 0 {
+		f.ration--
+		t.rationed = true
+	}
+	return t.rationed
+}
+
+// send makes the write, unless the store has been refusing them.
+func (f *Fleet) send(l *lane, w *write) {
+	name := w.view.name
+	if err := f.refusals.holdBack(w, f.options.PollInterval); err != nil {
+		w.statuses = nil // so that its failures still count in the next write
+		f.failWrite(w, err)
+		return
+	}
+	if earlier := f.writing[name]; earlier != nil {
+		earlier.overtaken = true
+	}
+	f.writing[name] = w
+
+	next := w.next.retainedFor(f.retention(w))
+	written, swapped := w.view, false
+	swap := func(ctx context.Context) (err error) {
+		swapped, err = f.write(ctx, &written, next, w.keep, next.news() != w.view.record.news())
+		return err
+	}
+	f.start(l, swap, func(err error) {
+		if f.writing[name] == w {
+			delete(f.writing, name)
+		}
+		switch {
+		case swapped:
+			f.wrote(w, written, err)
+		case err == nil: // another process wrote first
+			f.repeat(w.task)
+		default:
+			f.refusals.note(name, err)
+			f.faults.noteStore(&f.faults.writing, err)
+			f.failWrite(w, err)
+		}
+	})
+}
+
+// wrote ends a write that has been stored, although its hint may have failed.
+func (f *Fleet) wrote(w *write, written view, hintErr error) {
+	f.refusals.reset()
+	f.faults.noteStore(&f.faults.writing, nil)
+	if hintErr != nil {
+		f.faults.noteStore(&f.faults.hinting, during("sending hints", hintErr))
+	}
+	if !w.overtaken {
+		f.conclude(w, written.record)
+		return
+	}
+
+	// The later read is still to be reported and followed. If it was too early to see this write, it is brought up to date.
+	w.noteReported(written.record)
+	f.edit(w.view.name, func(e *entry) {
+		if e.result == w.entry.result {
+			e.result = nil
+		}
+	})
+	if later := &w.task.view; later.record == w.view.record {
+		later.data, later.record, later.err = written.data, written.record, nil
+	}
+	f.takeUp(w.task)
+}
+
+// failWrite leaves the changes for the next poll. A command among them gives way to new ones from then on.
+func (f *Fleet) failWrite(w *write, err error) {
+	f.edit(w.view.name, func(e *entry) {
+		if len(e.changes) == 0 && !e.supersedes(w.entry) {
+			e.priority = min(e.priority, repair)
+		}
+	})
+	w.noteReported(w.entry.known)
+	outdated := w.overtaken || w.next.stamp != w.entry.known.stamp // by a later read, or by this process's own result
+	if !outdated {
+		f.follow(w.entry, w.entry.known, w.view.clock)
+	}
+	f.finish(w.task, err)
+}
