@@ -25,26 +25,36 @@ var (
 type exchange struct {
 	call
 	caller context.Context
-	ctx    tracedContext      // caller, with CallTimeout
+	ctx    context.Context    // caller, with CallTimeout
 	cancel context.CancelFunc // of ctx; nil without CallTimeout
-	out    http.Request       // the caller's request, with ctx and the upload
+	out    *http.Request      // the caller's request, or a copy with another context or the upload
 	upload *upload            // nil if the request has no body, or a small one
 
-	body         io.ReadCloser
-	stopWatching func() bool  // nil unless ctx is watched
-	left         int64        // what has yet to come of the body's declared length
-	reading      atomic.Bool  // the caller is waiting in Read
-	mayPause     atomic.Bool  // nothing is overdue: the body is complete, a stream that has delivered, or a long poll's
-	readingSince atomic.Int64 // by clock, unless mayPause
+	resp          *http.Response
+	body          io.ReadCloser
+	frames        *webFrames // nil unless it is gRPC-Web
+	slot          *atomic.Pointer[exchange]
+	stopLingering atomic.Pointer[func()]
+	left          int64        // what has yet to come of the body's declared length
+	readingSince  atomic.Int64 // by clock; 0 until it lingers
+	reading       atomic.Bool  // the caller is waiting in Read
+	gotByte       atomic.Bool
+	mayPause      atomic.Bool // nothing is overdue: the body is complete, a stream that has delivered, or a long poll's
+	longPoll      bool
+	isStream      bool // it has no declared length, and answers with its first byte
 }
 
 func newExchange(c call, base http.RoundTripper, req *http.Request) *exchange {
-	ctx, cancel := requestContext(req.Context(), c.Permit)
-	x := &exchange{call: c, caller: req.Context(), cancel: cancel}
-	x.ctx.start(ctx, c, base)
-	x.out = *req.WithContext(&x.ctx)
-	if hasBody(req) && !hasSmallBody(req) {
-		x.upload = &upload{call: c, body: req.Body, caller: x.caller, declared: req.ContentLength}
+	x := &exchange{call: c, caller: req.Context(), out: req}
+	x.ctx, x.cancel = requestContext(x.caller, c.Permit)
+	uploads := hasBody(req) && !hasSmallBody(req)
+	if mayQueue(base) {
+		x.out = withTrace(x.ctx, req, &x.call)
+	} else if uploads || isChild(x.ctx, x.caller) {
+		x.out = req.WithContext(x.ctx)
+	}
+	if uploads {
+		x.upload = &upload{permit: c.Permit, body: req.Body, caller: x.caller, declared: req.ContentLength}
 		x.out.Body = x.upload
 	}
 	return x
@@ -63,14 +73,13 @@ func requestContext(caller context.Context, permit *circuitbreaker.Permit) (cont
 // unanswered ends an exchange that got no response, and returns the error for the caller.
 func (x *exchange) unanswered(req *http.Request, err error) error {
 	defer x.release()
-	p := x.ctx.finish(false)
 	switch _, says := circuitbreaker.OutcomeOf(err); {
 	case says:
 	case expired(x.caller):
-		if x.upload.stalled() || x.waitedLocally(p) {
+		if x.upload.stalled() || waitedLocally(x.out.Context()) {
 			x.Cancel()
 		}
-	case !expired(&x.ctx) && isMalformed(req, p, err):
+	case !expired(x.ctx) && isMalformed(req, err):
 		x.Cancel()
 		return circuitbreaker.Mark(err, circuitbreaker.Ignored) // for any breaker further out
 	}
@@ -78,36 +87,19 @@ func (x *exchange) unanswered(req *http.Request, err error) error {
 	return err
 }
 
-// waitedLocally reports whether the caller's time ran out in a queue of its own process, or was mostly spent there.
-// Behind an upstream that hangs, nearly every request spends most of its time in the queue, so that is no excuse
-// once calls are failing.
-func (x *exchange) waitedLocally(p progress) bool {
-	p.addTime()
-	return p.stage.isLocal() || p.local > p.upstream && x.cb.Counts().ConsecutiveFailures == 0
-}
-
-// answered takes the response's headers, and its body too unless nothing is left to learn from that or to free.
-func (x *exchange) answered(resp *http.Response, failed bool) {
-	x.ctx.finish(true)
+// gotHeaders takes the response's headers, and its body too unless nothing is left to learn from that or to free.
+func (x *exchange) gotHeaders(fault error, open *openBodies) {
+	resp := x.resp
 	// The body of an upgrade is the connection, with all its methods. No context governs it.
 	over := resp.Body == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols
-	switch {
-	case failed:
-		x.settle(newStatusError(resp.StatusCode, resp.Header))
-	case over || x.out.Method == http.MethodHead || resp.ProtoMajor >= 2 && resp.ContentLength == 0:
-		// HTTP/2 has an empty body of its own. Callers often leave an empty body unclosed.
-		x.Done(nil)
-	default:
-		x.Answered()
-		if x.left = resp.ContentLength; x.left <= 0 && listsItem(resp.Header["Content-Type"], eventStream) {
-			x.mayPause.Store(true)
-		}
-		if x.ctx.Done() != nil {
-			x.stopWatching = context.AfterFunc(x.ctx.Context, x.contextEnded)
-		}
+	// HTTP/2 has an empty body of its own. Callers often leave one unclosed, but a gRPC client reads on to its trailers.
+	empty := x.out.Method == http.MethodHead || resp.ProtoMajor >= 2 && resp.ContentLength == 0 && !hasType(resp, grpcType)
+	if fault == nil && !over && !empty {
+		x.awaitBody(open)
 		resp.Body = x
 		return
 	}
+	x.settle(fault)
 	if over {
 		x.release()
 	} else if x.cancel != nil {
@@ -115,20 +107,36 @@ func (x *exchange) answered(resp *http.Response, failed bool) {
 	}
 }
 
+func (x *exchange) awaitBody(open *openBodies) {
+	x.left = x.resp.ContentLength
+	if hasType(x.resp, grpcWebType) {
+		x.frames = new(webFrames)
+	}
+	if x.longPoll || x.left <= 0 && (hasType(x.resp, eventStream) || hasType(x.resp, grpcType)) {
+		x.mayPause.Store(true)
+	}
+	// SlowCall stops at the headers, or it would blame every stream that is quiet.
+	x.isStream = (x.left <= 0 || x.frames != nil) && x.cb.Settings().SlowCall == 0
+	if !x.isStream {
+		x.Answered()
+	}
+	open.add(x)
+}
+
 func (x *exchange) Read(p []byte) (int, error) {
 	if x.ctx.Err() != nil {
 		x.contextEnded()
 	}
-	if !x.mayPause.Load() {
+	if x.readingSince.Load() != 0 {
 		x.readingSince.Store(int64(clock()))
 	}
 	x.reading.Store(true)
 	n, err := x.body.Read(p)
-	if x.left -= int64(n); n > 0 && x.left <= 0 {
-		x.mayPause.Store(true)
+	if n > 0 {
+		x.got(p[:n])
 	}
 	if err == io.EOF {
-		x.Done(nil)
+		x.Done(grpcError(x.resp, x.resp.Trailer))
 		x.release()
 	} else if err != nil {
 		x.readFailed(err)
@@ -138,11 +146,30 @@ func (x *exchange) Read(p []byte) (int, error) {
 	return n, err
 }
 
+func (x *exchange) got(data []byte) {
+	x.left -= int64(len(data))
+	if x.left <= 0 {
+		x.mayPause.Store(true)
+	}
+	if x.frames != nil {
+		if trailer := x.frames.scan(data); trailer != nil {
+			x.Done(grpcError(x.resp, trailer))
+		}
+	}
+	if !x.frames.inTrailer() && !x.gotByte.Swap(true) && x.isStream {
+		x.Answered()
+	}
+}
+
 // Close settles the call first, since closing makes a Read under way fail.
 func (x *exchange) Close() error {
-	if x.reading.Load() && !x.mayPause.Load() && clock()-time.Duration(x.readingSince.Load()) >= stallLimit {
+	reading, since := x.reading.Load(), time.Duration(x.readingSince.Load())
+	switch {
+	case reading && since != 0 && !x.mayPause.Load() && clock()-since >= stallLimit:
 		x.settle(errStalled)
-	} else {
+	case reading && x.isStream && !x.gotByte.Load():
+		x.Cancel()
+	default:
 		x.Done(nil)
 	}
 	defer x.release()
@@ -159,12 +186,13 @@ func (x *exchange) contextEnded() {
 	}
 }
 
-// readFailed takes a cancellation whose cause is a deadline for the timeout that it is. The breaker would ignore it.
+// readFailed takes a cancellation whose cause is a deadline for the timeout that it is, if something was due: the rest
+// of the body, or a stream's first byte. The breaker would ignore it.
 func (x *exchange) readFailed(err error) {
-	if x.caller.Err() == context.Canceled && !x.mayPause.Load() && !x.upload.unsendable() {
-		if cause := context.Cause(x.caller); isDeadline(cause) {
-			x.Fail(cause)
-		}
+	isWatch := x.longPoll && !acceptsEvents(x.out)
+	due := !x.mayPause.Load() || !x.gotByte.Load() && !isWatch
+	if cause := context.Cause(x.caller); due && x.caller.Err() == context.Canceled && isDeadline(cause) && !x.upload.unsendable() {
+		x.Fail(cause)
 	}
 	x.settle(err)
 }
@@ -188,15 +216,5 @@ func (x *exchange) settle(err error) {
 		x.Cancel()
 	} else {
 		x.Done(err)
-	}
-}
-
-// release lets go of the contexts, so that one that lives long does not keep the exchange.
-func (x *exchange) release() {
-	if x.stopWatching != nil {
-		x.stopWatching()
-	}
-	if x.cancel != nil {
-		x.cancel()
 	}
 }

@@ -78,11 +78,14 @@ func TestBodyThatIsAlwaysCutShortTrips(t *testing.T) {
 	})
 }
 
-func TestStreamAsTheProbeClosesWhenItAnswers(t *testing.T) {
+func TestStreamAsTheProbeClosesAtItsFirstByte(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		r := p.rig(t, settings{}, streaming)
 		halfOpen(t, r.cb)
-		defer must(r.get(t.Context())).Body.Close()
+		resp := must(r.get(t.Context()))
+		defer resp.Body.Close()
+		wantState(t, r.cb, circuitbreaker.StateHalfOpen)
+		must(resp.Body.Read(make([]byte, 1)))
 		wantState(t, r.cb, circuitbreaker.StateClosed)
 		wantTotals(t, r.cb, inFlight)
 	})
@@ -197,7 +200,7 @@ func TestCancelInTheBodyIsIgnored(t *testing.T) {
 
 // silentBody answers 200, and sends nothing until the request's context ends.
 func silentBody(r *http.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(readFunc(func([]byte) (int, error) {
+	return &http.Response{StatusCode: http.StatusOK, ContentLength: 1, Body: io.NopCloser(readFunc(func([]byte) (int, error) {
 		<-r.Context().Done()
 		return 0, r.Context().Err()
 	}))}, nil
@@ -241,10 +244,6 @@ func TestCallerThatGivesUpOnASilentBody(t *testing.T) {
 			then(w, r)
 		}
 	}
-	silent := func(w http.ResponseWriter, r *http.Request) {
-		w.(http.Flusher).Flush()
-		hanging(w, r)
-	}
 	for name, c := range map[string]struct {
 		handler                    http.HandlerFunc
 		wait                       time.Duration
@@ -252,11 +251,11 @@ func TestCallerThatGivesUpOnASilentBody(t *testing.T) {
 		closed, timedOut, canceled counts
 	}{
 		"nothing came":        {silent, 30 * time.Second, false, failure, failure, ignored},
-		"nothing came yet":    {silent, time.Second, false, success, failure, ignored},
+		"nothing came yet":    {silent, time.Second, false, ignored, failure, ignored},
 		"a part came":         {headers("Content-Length", "100", streaming), 30 * time.Second, false, failure, failure, ignored},
 		"a stream delivered":  {streaming, 30 * time.Second, false, success, ignored, ignored},
-		"no event came":       {headers("Content-Type", "text/event-stream; charset=utf-8", silent), 30 * time.Second, false, success, ignored, ignored},
-		"a watch had no news": {silent, 30 * time.Second, true, success, ignored, ignored},
+		"no event came":       {headers("Content-Type", "text/event-stream; charset=utf-8", silent), 30 * time.Second, false, ignored, failure, ignored},
+		"a watch had no news": {silent, 30 * time.Second, true, ignored, ignored, ignored},
 	} {
 		for cause, want := range map[error]counts{nil: c.closed, context.DeadlineExceeded: c.timedOut, context.Canceled: c.canceled} {
 			t.Run(fmt.Sprint(name, "/cause=", cause), func(t *testing.T) {
@@ -323,10 +322,14 @@ func TestLongLivedContextKeepsNoFinishedBody(t *testing.T) {
 		runtime.AddCleanup(body, func(n *atomic.Int32) { n.Add(1) }, &collected)
 		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
 	})
-	must(transport.RoundTrip(request(t.Context(), http.MethodGet, stubURL, nil))).Body.Close()
-	eventually(t, "the body to be collected", func() bool {
+	for _, open := range []time.Duration{0, 200 * time.Millisecond} { // the context is watched only for the second
+		resp := must(transport.RoundTrip(request(t.Context(), http.MethodGet, stubURL, nil)))
+		time.Sleep(open)
+		resp.Body.Close()
+	}
+	eventually(t, "the bodies to be collected", func() bool {
 		runtime.GC()
-		return collected.Load() == 1
+		return collected.Load() == 2
 	})
 	runtime.KeepAlive(transport)
 }

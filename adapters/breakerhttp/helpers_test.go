@@ -162,6 +162,12 @@ func hanging(_ http.ResponseWriter, r *http.Request) {
 	<-r.Context().Done()
 }
 
+// silent sends its headers, and nothing more.
+func silent(w http.ResponseWriter, r *http.Request) {
+	w.(http.Flusher).Flush()
+	hanging(w, r)
+}
+
 func streaming(w http.ResponseWriter, r *http.Request) {
 	begin(w)
 	<-r.Context().Done()

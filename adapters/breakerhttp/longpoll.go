@@ -10,13 +10,25 @@ import (
 	"github.com/circuitbreaker/circuitbreaker"
 )
 
-const eventStream = "text/event-stream"
+const (
+	eventStream = "text/event-stream"
+	grpcType    = "application/grpc" // which begins the types of gRPC-Web too
+	grpcWebType = "application/grpc-web"
+)
+
+// hasType reports whether the response's Content-Type begins with prefix.
+func hasType(resp *http.Response, prefix string) bool {
+	types := resp.Header["Content-Type"]
+	return len(types) > 0 && len(types[0]) >= len(prefix) && strings.EqualFold(types[0][:len(prefix)], prefix)
+}
 
 // IsLongPoll reports whether a request says that its answer may be long in coming: it accepts text/event-stream,
 // or its Prefer header has a wait (RFC 7240).
 func IsLongPoll(req *http.Request) bool {
-	return listsItem(req.Header["Accept"], eventStream) || listsItem(req.Header["Prefer"], "wait")
+	return acceptsEvents(req) || listsItem(req.Header["Prefer"], "wait")
 }
+
+func acceptsEvents(req *http.Request) bool { return listsItem(req.Header["Accept"], eventStream) }
 
 // listsItem looks for a name in a comma-separated header, whatever value or parameters follow it.
 func listsItem(values []string, name string) bool {
@@ -49,11 +61,11 @@ type waitTimer struct {
 }
 
 // start does nothing if the timer is running.
-func (w *waitTimer) start(c call) {
+func (w *waitTimer) start(excuse func()) {
 	if w.timer.Load() != nil {
 		return
 	}
-	if timer := time.AfterFunc(longWait, c.AllowSilence); !w.timer.CompareAndSwap(nil, timer) {
+	if timer := time.AfterFunc(longWait, excuse); !w.timer.CompareAndSwap(nil, timer) {
 		timer.Stop()
 	}
 }

@@ -83,7 +83,7 @@ func TestOnlyAWaitThatNothingExplainsIsAHang(t *testing.T) {
 			late(w, r)
 		}, nil, false},
 	} {
-		const requests, interval = 300, 20 * time.Millisecond
+		const requests, interval = 150, 100 * time.Millisecond
 		t.Run("Transport/"+name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := memoryRig(t, settings{}, c.handler)

@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"strings"
 	"testing"
 
@@ -77,7 +76,6 @@ func TestCallersFaultsAreFoundBehindAClosedConnection(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			transport, cb := stubbed(settings{}, func(r *http.Request) (*http.Response, error) {
-				httptrace.ContextClientTrace(r.Context()).GotConn(httptrace.GotConnInfo{})
 				_ = r.Write(io.Discard)
 				return nil, &net.OpError{Op: "read", Net: "tcp", Err: net.ErrClosed}
 			})

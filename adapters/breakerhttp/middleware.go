@@ -34,7 +34,7 @@ func serve(cb *circuitbreaker.CircuitBreaker, next http.Handler, w http.Response
 		writeError(w, err)
 		return
 	}
-	rec, inner := &recorder{ResponseWriter: w, call: call{permit, cb}}, r
+	rec, inner := &recorder{ResponseWriter: w, call: permit}, r
 	if IsLongPoll(r) {
 		rec.call.AllowSilence()
 	}
@@ -47,7 +47,7 @@ func serve(cb *circuitbreaker.CircuitBreaker, next http.Handler, w http.Response
 		}()
 	}
 	if uploads {
-		rec.upload = watchBody(rec.call, r, inner)
+		rec.upload = watchBody(permit, r, inner)
 		defer rec.upload.wait.stop()
 	}
 	returned := false

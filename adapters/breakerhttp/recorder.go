@@ -7,13 +7,15 @@ import (
 	"io"
 	"net"
 	"net/http"
+
+	"github.com/circuitbreaker/circuitbreaker"
 )
 
 // A recorder wraps a handler's ResponseWriter, to learn how it answers. Handlers look for Flush, Hijack
 // and the like by type assertion, so Unwrap alone would not do.
 type recorder struct {
 	http.ResponseWriter
-	call   call
+	call   *circuitbreaker.Permit
 	upload *upload // nil for a request without a body
 
 	committed   bool  // the final status is decided

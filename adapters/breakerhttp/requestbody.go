@@ -4,6 +4,8 @@ import (
 	"math"
 	"net/http"
 	"reflect"
+
+	"github.com/circuitbreaker/circuitbreaker"
 )
 
 // A requestBody is the upload that a handler reads, through a copy of the server's request.
@@ -15,8 +17,8 @@ type requestBody struct {
 var maxBytesReaderType = reflect.TypeOf(http.MaxBytesReader(nil, nil, 0))
 
 // watchBody gives inner, a copy of r, a body that behaves as r's does.
-func watchBody(c call, r, inner *http.Request) *upload {
-	b := &requestBody{upload{call: c, body: r.Body, caller: r.Context(), declared: r.ContentLength}, r, inner}
+func watchBody(permit *circuitbreaker.Permit, r, inner *http.Request) *upload {
+	b := &requestBody{upload{permit: permit, body: r.Body, caller: r.Context(), declared: r.ContentLength}, r, inner}
 	inner.Body = b
 	if reflect.TypeOf(r.Body) == maxBytesReaderType {
 		// ParseForm lifts its own limit of 10 MB only for a body of this type. The limit of r's still applies.

@@ -13,6 +13,7 @@ import (
 // [circuitbreaker.Transition.Err] and [circuitbreaker.RejectedError.Cause]. The caller gets the response instead.
 type StatusError struct {
 	StatusCode int
+	GRPCCode   int // the Grpc-Status, if that is what failed
 
 	retryAfter time.Duration
 }
@@ -22,6 +23,9 @@ func newStatusError(code int, h http.Header) *StatusError {
 }
 
 func (e *StatusError) Error() string {
+	if e.GRPCCode != 0 {
+		return "gRPC " + grpcFaults[e.GRPCCode]
+	}
 	return strings.TrimSpace(fmt.Sprintf("HTTP %d %s", e.StatusCode, http.StatusText(e.StatusCode)))
 }
 
@@ -32,14 +36,16 @@ func (e *StatusError) RetryAfter() time.Duration { return e.retryAfter }
 // isServerFault leaves out 501, which is about one method and not about the server's health.
 func isServerFault(code int) bool { return code/100 == 5 && code != http.StatusNotImplemented }
 
+// parseWait reads a number of units. It is clamped to 32 bits, and that many seconds fit a Duration.
+func parseWait(value string, unit time.Duration) (wait time.Duration, ok bool) {
+	n, err := strconv.ParseUint(value, 10, 32)
+	return time.Duration(n) * unit, !errors.Is(err, strconv.ErrSyntax)
+}
+
 func parseRetryAfter(h http.Header) time.Duration {
 	value := strings.TrimSpace(h.Get("Retry-After"))
-	if value == "" {
-		return 0
-	}
-	// ParseUint clamps to 32 bits, and that many seconds fit a Duration.
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(seconds) * time.Second
+	if wait, ok := parseWait(value, time.Second); ok || value == "" {
+		return wait
 	}
 	at, err := http.ParseTime(value)
 	if err != nil {

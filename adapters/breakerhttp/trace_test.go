@@ -2,6 +2,8 @@ package breakerhttp_test
 
 import (
 	"context"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
+	"github.com/circuitbreaker/circuitbreaker/adapters/breakerhttp"
 )
 
 func TestTimeoutInTheQueueForAConnectionIsIgnored(t *testing.T) {
@@ -105,17 +108,50 @@ func TestCallersOwnTraceStillHears(t *testing.T) {
 	eventually(t, "both hooks", func() bool { return len(heard) == 2 })
 }
 
-func TestFinishedRequestsContextNoLongerReachesItsTrace(t *testing.T) {
-	var kept context.Context
-	transport, _ := stubbed(settings{}, func(r *http.Request) (*http.Response, error) {
-		kept = r.Context()
-		return &http.Response{StatusCode: http.StatusOK}, nil
+// Each dial keeps its place under MaxConnsPerHost after its request has given up, so all later requests are queued.
+func TestServerThatNeverFinishesTLSOpensTheBreaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := &http.Transport{MaxConnsPerHost: 4, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			httptrace.ContextClientTrace(ctx).ConnectStart("tcp", "")
+			client, server := net.Pipe()
+			time.AfterFunc(time.Hour, func() { server.Close() })
+			return client, nil
+		}}
+		group := newGroup(settings{})
+		client := &http.Client{Transport: &breakerhttp.Transport{Base: base, Breakers: group}, Timeout: time.Second}
+		r := rig{client, stubURL, group.Get(stubURL)}
+		warmUp(r.cb)
+		if _, refused := r.offer(600, 100*time.Millisecond, nil); refused < 400 {
+			t.Errorf("totals are %+v", r.cb.Snapshot().Totals)
+		}
+		time.Sleep(2 * time.Hour)
 	})
-	own := new(httptrace.ClientTrace)
-	for want, ctx := range map[*httptrace.ClientTrace]context.Context{nil: t.Context(), own: httptrace.WithClientTrace(t.Context(), own)} {
-		must(transport.RoundTrip(request(ctx, http.MethodGet, stubURL, nil)))
-		if httptrace.ContextClientTrace(kept) != want {
-			t.Error("the context still has hooks that another request may be using")
+}
+
+func TestServerThatWrites503AsItAcceptsIsAFailure(t *testing.T) {
+	const requests = 200 // enough for the 503 to come before the headers are written, and after
+	server := http1.serveWith(t, http.HandlerFunc(hanging), func(s *http.Server) {
+		s.ConnState = func(conn net.Conn, state http.ConnState) {
+			if state == http.StateNew {
+				_, _ = io.WriteString(conn, "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n")
+				conn.Close()
+			}
+		}
+	})
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(io.Discard) // where net/http reports a response that it did not ask for
+	r := rigFor(server, settings{ConsecutiveFailures: requests + 1})
+	slowToWrite := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
+		GotConn: func(httptrace.GotConnInfo) { time.Sleep(time.Millisecond) },
+	})
+	for i := range requests {
+		ctx := t.Context()
+		if i%10 == 0 {
+			ctx = slowToWrite
+		}
+		if resp, err := r.get(ctx); err == nil {
+			resp.Body.Close()
 		}
 	}
+	wantTotals(t, r.cb, counts{Requests: requests, Failures: requests})
 }

@@ -14,9 +14,9 @@ import (
 // refuses is not sent, and its error is a [*circuitbreaker.RejectedError].
 //
 // A call lasts until its response body ends or is closed, and so do CallTimeout and a MaxConcurrent slot. It is a
-// failure if Base returns an error, if IsFailure says so, or if the body breaks off or never comes. A body that is
-// closed early is a success. A request is ignored if it is cancelled, cannot read its own body, is one that net/http
-// will not send, or runs out of time while it waits for a free connection.
+// failure if Base returns an error, if IsFailure or a Grpc-Status says so, or if the body breaks off or never comes. A
+// request is ignored if it is cancelled, cannot read its own body, is one that net/http will not send, or runs out of
+// time while it waits for a free connection.
 type Transport struct {
 	// Base sends the requests. Default: [http.DefaultTransport].
 	Base http.RoundTripper
@@ -35,12 +35,17 @@ type Transport struct {
 	makePrivate sync.Once
 	private     *circuitbreaker.Group
 	origins     originCache
+	open        openBodies
 }
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	cb, base, longPoll := t.breaker(req), t.base(), t.isLongPoll(req)
-	permit, err := cb.Allow(req.Context())
+	ctx := req.Context()
+	if t.isMidway(req, cb) {
+		ctx = circuitbreaker.WithPriority(ctx, circuitbreaker.PriorityEssential)
+	}
+	permit, err := cb.Allow(ctx)
 	if err != nil {
 		if req.Body != nil {
 			req.Body.Close()
@@ -48,9 +53,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	x := newExchange(call{permit, cb}, base, req)
-	if longPoll {
+	x.longPoll = longPoll
+	if longPoll && acceptsEvents(req) {
+		x.allowQuietStream()
+	} else if longPoll {
 		x.AllowSilence()
-		x.mayPause.Store(true)
 	}
 	returned := false
 	defer func() {
@@ -58,18 +65,29 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			x.crash()
 		}
 	}()
-	resp, err := base.RoundTrip(&x.out)
+	resp, err := base.RoundTrip(x.out)
 	if err != nil || resp == nil {
 		err = x.unanswered(req, err)
 	} else {
-		if resp.Request == &x.out {
+		if resp.Request == x.out {
 			resp.Request = req
 		}
-		x.body = resp.Body
-		x.answered(resp, t.isFailure(resp))
+		x.resp, x.body = resp, resp.Body
+		x.gotHeaders(t.fault(resp), &t.open)
 	}
 	returned = true
 	return resp, err
+}
+
+// isMidway reports whether req follows a redirect from a request that cb has admitted, or from one that may have
+// changed something. A refusal would tell the caller that nothing was sent.
+func (t *Transport) isMidway(req *http.Request, cb *circuitbreaker.CircuitBreaker) bool {
+	if req.Response == nil || req.Response.Request == nil {
+		return false
+	}
+	earlier := req.Response.Request
+	onlyReads := earlier.Method == "" || earlier.Method == http.MethodGet || earlier.Method == http.MethodHead
+	return !onlyReads || t.breaker(earlier) == cb || t.isMidway(earlier, cb)
 }
 
 // CloseIdleConnections passes the call on to Base, as [http.Client.CloseIdleConnections] expects.
@@ -104,11 +122,16 @@ func (t *Transport) breaker(req *http.Request) *circuitbreaker.CircuitBreaker {
 	return t.group().Get(t.origins.key(req.URL))
 }
 
-func (t *Transport) isFailure(resp *http.Response) bool {
+// fault returns what the status and the headers show to be wrong with a response, or nil.
+func (t *Transport) fault(resp *http.Response) error {
+	failed := resp.StatusCode == http.StatusTooManyRequests || isServerFault(resp.StatusCode)
 	if t.IsFailure != nil {
-		return t.IsFailure(resp)
+		failed = t.IsFailure(resp)
 	}
-	return resp.StatusCode == http.StatusTooManyRequests || isServerFault(resp.StatusCode)
+	if failed {
+		return newStatusError(resp.StatusCode, resp.Header)
+	}
+	return grpcError(resp, resp.Header)
 }
 
 func (t *Transport) isLongPoll(req *http.Request) bool {

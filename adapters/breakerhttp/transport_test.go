@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httptrace"
 	"net/url"
 	"strconv"
@@ -338,17 +338,67 @@ func TestTransportAllocations(t *testing.T) {
 		req   *http.Request
 		limit float64
 	}{
-		"background":  {request(context.Background(), http.MethodGet, stubURL, nil), 2},
-		"cancellable": {request(t.Context(), http.MethodGet, stubURL, nil), 5},
-		"upload":      {request(t.Context(), http.MethodPost, stubURL, body), 6},
+		"background":  {request(context.Background(), http.MethodGet, stubURL, nil), 3},
+		"cancellable": {request(t.Context(), http.MethodGet, stubURL, nil), 3},
+		"upload":      {request(t.Context(), http.MethodPost, stubURL, body), 4},
 	} {
-		// The least of many, because the race detector makes a sync.Pool drop items.
-		n := math.Inf(1)
-		for range 100 {
-			n = min(n, testing.AllocsPerRun(1, func() { must(transport.RoundTrip(c.req)).Body.Close() }))
-		}
-		if n > c.limit {
+		if n := testing.AllocsPerRun(100, func() { must(transport.RoundTrip(c.req)).Body.Close() }); n > c.limit {
 			t.Errorf("%s: %v allocations, want at most %v", name, n, c.limit)
 		}
 	}
+}
+
+func TestBaseWithNoQueueGetsTheCallersOwnRequest(t *testing.T) {
+	req, base := request(t.Context(), http.MethodGet, "stub://api.example", nil), new(http.Transport)
+	base.RegisterProtocol("stub", roundTripper(func(got *http.Request) (*http.Response, error) {
+		if got != req {
+			t.Error("the request was copied")
+		}
+		return &http.Response{StatusCode: http.StatusOK}, nil
+	}))
+	must((&breakerhttp.Transport{Base: base}).RoundTrip(req))
+}
+
+func TestARedirectIsRefusedOnlyIfNothingHasBegun(t *testing.T) {
+	other := http1.serve(t, answering(200, "receipt"))
+	for name, c := range map[string]struct {
+		method, to string
+		refused    bool
+	}{
+		"same upstream":       {http.MethodGet, "/receipt", false},
+		"after a POST":        {http.MethodPost, other.URL, false},
+		"two hops after POST": {http.MethodPost, "/?to=" + other.URL, false},
+		"a GET, to another":   {http.MethodGet, other.URL, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var r rig
+			r = http1.rig(t, settings{}, func(w http.ResponseWriter, req *http.Request) {
+				r.cb.ForceOpen()
+				if to := req.FormValue("to"); to != "" {
+					http.Redirect(w, req, to, http.StatusSeeOther)
+				}
+			})
+			r.transport().Breakers.Get(other.URL).ForceOpen()
+			resp, err := r.Do(request(t.Context(), c.method, r.url+"?to="+url.QueryEscape(c.to), nil))
+			if err == nil {
+				resp.Body.Close()
+			}
+			if (err != nil) != c.refused || err != nil && !errors.Is(err, circuitbreaker.ErrRejected) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestTheCallersPriorityReachesTheBreaker(t *testing.T) {
+	ctx := circuitbreaker.WithPriority(t.Context(), circuitbreaker.PriorityEssential)
+	r := http1.rig(t, settings{}, answering(204, ""))
+	r.cb.ForceOpen()
+	must(r.get(ctx))
+	wantTotals(t, r.cb, success)
+
+	h, cb := guarded(settings{}, answering(204, ""))
+	cb.ForceOpen()
+	h.ServeHTTP(httptest.NewRecorder(), request(ctx, http.MethodGet, stubURL, nil))
+	wantTotals(t, cb, success)
 }

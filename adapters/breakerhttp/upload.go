@@ -6,12 +6,14 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
 )
 
 // An upload wraps a request body, to tell the caller's faults from the upstream's. Without it, a few clients of a
 // proxy that break off their uploads, or send them slowly, would open the breaker for all the others.
 type upload struct {
-	call     call
+	permit   *circuitbreaker.Permit
 	body     io.ReadCloser
 	caller   context.Context
 	declared int64 // the length, if positive
@@ -33,7 +35,7 @@ func hasSmallBody(req *http.Request) bool {
 
 func (u *upload) Read(p []byte) (int, error) {
 	if !u.complete() {
-		u.wait.start(u.call)
+		u.wait.start(u.permit.AllowSilence)
 	}
 	u.waiting.Store(true)
 	n, err := u.body.Read(p)

@@ -2,6 +2,7 @@ package httpbench
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -95,6 +96,23 @@ func BenchmarkTransport(b *testing.B) {
 	}
 }
 
+// BenchmarkTransportStandardBase has an http.Transport that hands its requests to the stub. Such a base is known to have
+// no queue, as the default one is, so its requests are neither copied nor traced.
+func BenchmarkTransportStandardBase(b *testing.B) {
+	for _, t := range transports {
+		b.Run("via="+t.name, func(b *testing.B) {
+			base := new(http.Transport)
+			base.RegisterProtocol("stub", stub{})
+			rt, req, buf := t.make(base), newRequest(b.Context(), b), make([]byte, 64)
+			req.URL.Scheme = "stub"
+			b.ReportAllocs()
+			for b.Loop() {
+				fetch(b, rt, req, buf)
+			}
+		})
+	}
+}
+
 func BenchmarkTransportParallel(b *testing.B) {
 	for _, t := range transports {
 		b.Run("via="+t.name, func(b *testing.B) {
@@ -112,18 +130,23 @@ func BenchmarkTransportParallel(b *testing.B) {
 	}
 }
 
-// BenchmarkTransportLoopback includes what a stub leaves out: the calls that net/http makes to a trace's hooks.
+// BenchmarkTransportLoopback makes real requests, also through a base that may queue, for which net/http calls a trace's
+// hooks.
 func BenchmarkTransportLoopback(b *testing.B) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, payload) }))
 	defer server.Close()
-	for _, t := range transports {
-		b.Run("via="+t.name, func(b *testing.B) {
-			rt, req, buf := t.make(server.Client().Transport), newRequest(b.Context(), b), make([]byte, 64)
-			req.URL.Scheme, req.URL.Host = "http", server.Listener.Addr().String()
-			b.ReportAllocs()
-			for b.Loop() {
-				fetch(b, rt, req, buf)
-			}
-		})
+	for _, limit := range []int{0, 100} {
+		for _, t := range transports {
+			b.Run(fmt.Sprintf("MaxConnsPerHost=%d/via=%s", limit, t.name), func(b *testing.B) {
+				base := &http.Transport{MaxConnsPerHost: limit}
+				defer base.CloseIdleConnections()
+				rt, req, buf := t.make(base), newRequest(b.Context(), b), make([]byte, 64)
+				req.URL.Scheme, req.URL.Host = "http", server.Listener.Addr().String()
+				b.ReportAllocs()
+				for b.Loop() {
+					fetch(b, rt, req, buf)
+				}
+			})
+		}
 	}
 }
