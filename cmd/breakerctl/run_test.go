@@ -267,20 +267,43 @@ func TestRunOfALongJob(t *testing.T) {
 	})
 }
 
+const (
+	day    = 24 * time.Hour
+	jobKey = "circuitbreaker:{fleet}:record:backup"
+)
+
+func keptFor(t *testing.T, server *redistest.Server) time.Duration {
+	t.Helper()
+	ttl, err := time.ParseDuration(server.Do("TTL", jobKey) + "s")
+	must(t, err)
+	return ttl
+}
+
 func TestRunRemembersAWeeklyJob(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	s := serverSite(t, server)
-	const key = "circuitbreaker:{fleet}:record:backup"
-	const day = 24 * time.Hour
 	s.job(1, "exit 1", "--failures=2")
-	if ttl, err := time.ParseDuration(server.Do("TTL", key) + "s"); ttl < 31*day || err != nil {
-		t.Errorf("the record is kept for %v, %v", ttl, err)
+	if kept := keptFor(t, server); kept < 31*day {
+		t.Errorf("the record is kept for %v", kept)
 	}
 	last := s.status().LastFailure
-	server.Do("SET", key, strings.ReplaceAll(server.Do("GET", key), last.Format(time.DateOnly), last.Add(-7*day).Format(time.DateOnly)))
+	server.Do("SET", jobKey, strings.ReplaceAll(server.Do("GET", jobKey), last.Format(time.DateOnly), last.Add(-7*day).Format(time.DateOnly)))
 	s.job(1, "exit 1", "--failures=2")
 	s.job(75, "true")
+}
+
+func TestCommandsKeepAWeeklyJobsRecord(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s := serverSite(t, server)
+	s.job(1, "exit 1")
+	for _, command := range [][]string{{"trip", "backup", "1h"}, {"reset", "backup"}, {"force-open", "backup"}, {"reset", "backup"}} {
+		s.run(0, command...)
+		if kept := keptFor(t, server); kept < 34*day && command[0] != "force-open" {
+			t.Errorf("after %q the record is kept for %v", command, kept)
+		}
+	}
 }
 
 func TestRunWarnsOfATwinOnce(t *testing.T) {

@@ -158,4 +158,10 @@ func TestNote(t *testing.T) {
 	}
 	s.run(0, "trip", "db", "1h", "--note", "two\nlines\x1b[2J")
 	s.expect(0, `db  # "two\nlines\x1b[2J"`, "list")
+
+	got := decode[object](s, 0, "trip", "db", "1m", "--note", "a shorter trip")
+	if got["left_ms"].(float64) < 50*60e3 {
+		t.Errorf("the period was shortened: %v", got)
+	}
+	s.expect(0, "db  # a shorter trip\n", "list")
 }
