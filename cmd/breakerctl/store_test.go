@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/testkit/pgtest"
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
@@ -98,6 +99,20 @@ func TestTable(t *testing.T) {
 	s.expect(0, "forced-open", "show", "db", "--table=staging", "--store", strings.Replace(s.where, "postgres:", " PostgreSQL:", 1))
 	s.run(3, "show", "db")
 	s.expect(2, "a prefix is for Redis", "list", "--prefix=p")
+}
+
+func TestBehindAPooler(t *testing.T) {
+	t.Parallel()
+	requireUnix(t)
+	s := site{t: t, where: pgtest.Start(t).StartPooler()}
+	s.run(0, "force-open", "backup", `"a\x00\\\xff"`, "--create")
+	for range 3 { // each process meets a session that an earlier one has used
+		s.expect(75, "skipped, as backup is forced-open", "run", "backup", "--", "true")
+		s.expect(0, `"a\x00\\\xff"`, "list")
+	}
+	s.run(0, "reset", "*")
+	s.expect(1, "ran", "run", "backup", "--failures=1", "--", "sh", "-c", "echo ran >&2; false")
+	s.expect(75, "skipped, as backup is open", "run", "backup", "--", "true")
 }
 
 func TestBadTable(t *testing.T) {
