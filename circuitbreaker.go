@@ -170,7 +170,8 @@ func (cb *CircuitBreaker) trip(to *openState) {
 //
 // It is for a queue's worker, which should not take a job that it cannot do. Wait reserves nothing, so the call may
 // still be refused; then wait again. After a recovery waiters return one by one, at first at the upstream's usual rate,
-// and twice as quickly every four seconds while calls succeed.
+// and twice as quickly every four seconds while calls succeed. That pace ends a minute after the recovery and any
+// RampUp.
 func (cb *CircuitBreaker) Wait(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -180,13 +181,13 @@ func (cb *CircuitBreaker) Wait(ctx context.Context) error {
 		return nil
 	}
 	ask := func() gate.Answer { return cb.freshState().wouldAdmit(priority, cb.settings.Load()) }
-	if cb.waiters.Load().Empty(priority.givesWay()) && ask().Ready {
+	if cb.waiters.Load().Empty(int(priority)) && ask().AtOnce() {
 		return nil
 	}
 	if cb.waiters.Load() == nil {
 		cb.waiters.CompareAndSwap(nil, gate.NewLines())
 	}
-	return cb.waiters.Load().Wait(ctx, priority.givesWay(), ask)
+	return cb.waiters.Load().Wait(ctx, int(priority), ask)
 }
 
 // ForceOpen refuses every call, in a dry run too, until [CircuitBreaker.Reset] or [CircuitBreaker.ForceClosed].
@@ -345,6 +346,14 @@ func (cb *CircuitBreaker) noteClosed(now time.Time, byReset bool) {
 		cb.past.backoff.Forget()
 		cb.health.Forget()
 	}
+}
+
+// rateBeforeOutage returns the usual successes a second, or 0 if from was no part of an outage.
+func (cb *CircuitBreaker) rateBeforeOutage(from state) float64 {
+	if from == nil || !from.describe().down {
+		return 0
+	}
+	return cb.health.Rate()
 }
 
 func (cb *CircuitBreaker) noteProbe() {

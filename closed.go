@@ -18,7 +18,7 @@ type closedState struct {
 	wary      atomic.Bool  // it is ramping up or has had a failure lately, so priorities matter
 	givingWay atomic.Int32 // the calls of low priority that are waiting for the upstream, under a limit
 	rampUp    time.Duration
-	usualRate float64 // successes a second, before this generation
+	usualRate float64 // successes a second, before the outage that this generation ends; or 0
 	detector  health.Detector
 	rations   atomic.Pointer[rations]
 }
@@ -33,9 +33,7 @@ type rations struct {
 
 func (s *closedState) needRations() *rations {
 	if s.rations.Load() == nil {
-		r := &rations{refusals: closedRefusals(s.cb.Name())}
-		r.budget.Start(s.cb.clockAt(s.start))
-		s.rations.CompareAndSwap(nil, r)
+		s.rations.CompareAndSwap(nil, &rations{refusals: closedRefusals(s.cb.Name()), budget: gate.NewBudget(s.cb.clockAt(s.start))})
 	}
 	return s.rations.Load()
 }
@@ -70,6 +68,9 @@ func (s *closedState) execute(ctx context.Context, settings *Settings) (recorder
 }
 
 func (s *closedState) executeIfRoom(priority Priority, settings *Settings) (recorder, ticket, *RejectedError) {
+	if priority == 0 && s.isCrowded(settings) {
+		s.needRations().demand.Note(s.cb.now())
+	}
 	var t ticket
 	why := s.objection(priority, settings)
 	if why == 0 {
@@ -95,8 +96,7 @@ func (s *closedState) executeIfRoom(priority Priority, settings *Settings) (reco
 	}
 
 	if priority == PriorityRetry && s.hasBudget() {
-		requests, _ := s.tally.Arrivals()
-		s.needRations().budget.Spend(s.cb.now(), requests)
+		s.needRations().budget.Spend(s.cb.now(), s.requests())
 	}
 	if priority.givesWay() && s.limited() {
 		t.givesWay = true
@@ -110,7 +110,7 @@ func (s *closedState) objection(priority Priority, settings *Settings) refusalRe
 	switch {
 	case priority == PriorityEssential:
 		return 0
-	case priority == PriorityRetry && s.hasBudget() && !s.budgetAllows():
+	case priority == PriorityRetry && s.hasBudget() && !s.needRations().budget.Allows(s.cb.now(), s.requests()):
 		return overBudget
 	case priority.givesWay() && s.isCrowded(settings) && s.needRations().demand.Recent(s.cb.now()):
 		return givingWay
@@ -128,17 +128,17 @@ func (s *closedState) isRampingUp() bool { return s.rampUp > 0 && s.wary.Load() 
 
 // isCrowded reports whether a call of low priority might take the room of a user's.
 func (s *closedState) isCrowded(settings *Settings) bool {
-	return s.isRampingUp() || settings.MaxConcurrent > 0 && 2*s.cb.slots.Held() >= settings.MaxConcurrent
+	return s.isRampingUp() || s.cb.slots.Crowded(settings.MaxConcurrent)
 }
 
 func (s *closedState) rampAdmits() bool {
 	requests, rejected := s.tally.Arrivals()
-	return gate.RampAdmits(requests+rejected, s.age(), s.rampUp)
+	return gate.RampAdmits(requests+rejected, s.age(), s.rampUp, s.usualRate)
 }
 
-func (s *closedState) budgetAllows() bool {
+func (s *closedState) requests() uint64 {
 	requests, _ := s.tally.Arrivals()
-	return s.needRations().budget.Allows(s.cb.now(), requests)
+	return requests
 }
 
 // makingRoomFor returns how many of the waiting calls do not count against this one under a limit. So calls of low
@@ -167,8 +167,6 @@ func (s *closedState) takeSlot(priority Priority, settings *Settings) (slot, ref
 func (s *closedState) refuseBecause(why refusalReason, priority Priority) (recorder, ticket, *RejectedError) {
 	if priority.givesWay() && why == limiting {
 		why = givingWay
-	} else if !priority.givesWay() && why != limiting {
-		s.needRations().demand.Note(s.cb.now())
 	}
 	return s.refuse(&s.needRations().refusals[why])
 }
@@ -181,6 +179,8 @@ func (s *closedState) wouldAdmit(priority Priority, settings *Settings) gate.Ans
 		return gate.Answer{Ready: true}
 	case why == atMaxConcurrent:
 		return gate.Answer{}
+	case why == rampingUp:
+		return gate.Answer{In: gate.LotLasts(s.usualRate)}
 	case why != 0 || s.limited() && s.detector.Full(s.cb.now(), s.makingRoomFor(priority)):
 		return gate.Answer{In: gate.Recheck}
 	case s.usualRate == 0:
@@ -314,11 +314,11 @@ func (s *closedState) onEnter(e entry) {
 	if e.from != nil {
 		s.cb.noteClosed(e.now, s.afterReset)
 	}
+	s.usualRate = s.cb.rateBeforeOutage(e.from)
 	if !s.afterReset {
 		s.rampUp = settings.RampUp
 		s.wary.Store(true)
 	}
-	s.usualRate = s.cb.health.Rate()
 	s.tally.SetWindow(settings.newWindow)
 	s.detector.Start(&s.cb.health, &s.tally, s.cb.clockAt(e.now))
 	s.detector.SetRole(settings.detectorRole(s.force))

@@ -39,7 +39,11 @@ const (
 type priorityKey struct{}
 
 // WithPriority returns a context whose calls have priority p, at every breaker that they pass. Zero takes a priority away.
+// It panics if p is neither zero nor one of the constants.
 func WithPriority(ctx context.Context, p Priority) context.Context {
+	if p > PriorityEssential {
+		panic(fmt.Sprintf("circuitbreaker: %d is not a Priority", p))
+	}
 	return context.WithValue(ctx, priorityKey{}, p)
 }
 

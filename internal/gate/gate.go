@@ -1,5 +1,5 @@
-// Package gate holds the small devices that decide which calls have to wait or give way. All zero values are ready
-// to use, and idle. Times are on the breaker's clock.
+// Package gate holds the small devices that decide which calls have to wait or give way. Times are on
+// the breaker's clock.
 package gate
 
 import (
@@ -33,26 +33,42 @@ func (s *Slots) Held() int { return int(s.held.Load()) }
 // Free gives a slot back.
 func (s *Slots) Free() { s.held.Add(-1) }
 
+// Crowded reports whether the slots that are left of limit should be kept for users' calls. Calls that arrive at random
+// need about its square root to spare. One slot is never kept, or a single user could stop all other work.
+func (s *Slots) Crowded(limit int) bool {
+	held := s.Held()
+	return limit > 0 && held > 0 && float64(limit-held) <= math.Sqrt(float64(limit))
+}
+
 // firstShare lets some calls through from the start, so that a relapse shows early.
 const firstShare = 0.1
 
-// Recheck is how long a waiter leaves a ramp, a budget or a full limit before it asks again.
+// Recheck is how long a waiter leaves a budget or a full limit before it asks again.
 const Recheck = 100 * time.Millisecond
 
 // RampAdmits draws the lot of the n-th call on a ramp, whose share of calls grows in a straight line to all of them.
-// A caller that only asks, and so adds nothing to n, gets a new lot at each Recheck.
-func RampAdmits(n uint64, elapsed, length time.Duration) bool {
+// A caller that only asks, and so adds nothing to n, gets a new lot after each [LotLasts].
+func RampAdmits(n uint64, elapsed, length time.Duration, usualRate float64) bool {
 	share := firstShare + (1-firstShare)*float64(elapsed)/float64(length)
-	return float64(tally.Lot(n+uint64(elapsed/Recheck))) < share*(1<<32)
+	return float64(tally.Lot(n+uint64(elapsed/LotLasts(usualRate)))) < share*(1<<32)
 }
 
-// demandLasts is for how long calls of low priority give way after a user's call was refused.
+// LotLasts is the usual time between successes, up to Recheck. So waiters draw lots as often as callers would have, and
+// their load grows along the ramp, not all at its end.
+func LotLasts(usualRate float64) time.Duration {
+	if usualRate*Recheck.Seconds() <= 1 {
+		return Recheck
+	}
+	return max(time.Duration(float64(time.Second)/usualRate), 1)
+}
+
+// demandLasts is for how long calls of low priority give way after a user's call has found little room.
 const demandLasts = 10 * time.Second
 
-// Demand remembers that a user's call has found no room.
+// Demand remembers that a user's call has found little room, or none.
 type Demand struct{ at atomic.Int64 }
 
-// Note notes one that has found none now.
+// Note notes one that has come now.
 func (d *Demand) Note(now time.Duration) { d.at.Store(int64(now)) }
 
 // Recent reports whether there has been one lately.
@@ -78,10 +94,9 @@ type Budget struct {
 	balance float64
 }
 
-// Start gives the budget of a breaker that has been idle.
-func (b *Budget) Start(now time.Duration) {
-	b.at = now
-	b.balance = retriesPerSecond * budgetMemory.Seconds()
+// NewBudget returns the budget of a breaker that has been idle until now.
+func NewBudget(now time.Duration) Budget {
+	return Budget{at: now, balance: retriesPerSecond * budgetMemory.Seconds()}
 }
 
 // Allows reports whether there is enough for one retry.

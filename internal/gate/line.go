@@ -2,36 +2,13 @@ package gate
 
 import (
 	"context"
-	"math"
 	"sync/atomic"
 	"time"
 )
 
-const (
-	// firstGap is the time between the first two goroutines that leave with no pace, and no Wake between them. The n-th
-	// gap is an n-th of it, so a thousand leave within a second.
-	firstGap = 100 * time.Millisecond
-	// timerSlack is how much lateness of its timers a line with a pace makes up for.
-	timerSlack = 10 * time.Millisecond
-
-	// After a recovery the pace doubles in each paceDoubling, so the first five seconds stay under three times the usual
-	// load. After paceLasts it holds nobody back.
-	paceDoubling = 4 * time.Second
-	paceLasts    = time.Minute
-)
-
-// Pace returns how many waiters may leave in a second, or 0 for no pace. It starts from the usual successes a second, and
-// grows with the time since then, for as long as the successes since then keep up with that rate.
-func Pace(usualRate float64, elapsed time.Duration, successes uint64) float64 {
-	if usualRate == 0 {
-		return 0
-	}
-	earned := min(max(elapsed, 0).Seconds(), float64(successes)/usualRate)
-	if earned >= paceLasts.Seconds() {
-		return 0
-	}
-	return max(usualRate, 1) * math.Exp2(earned/paceDoubling.Seconds())
-}
+// firstGap is the time between the first two goroutines that leave with no pace, and no Wake between them. The n-th gap is
+// an n-th of it, so a thousand leave within a second.
+const firstGap = 100 * time.Millisecond
 
 // An Answer is what a waiter is told when it asks.
 type Answer struct {
@@ -40,23 +17,29 @@ type Answer struct {
 	Pace  float64       // if so, see [Pace]
 }
 
-// Lines are the goroutines in Wait. Those of low priority have a line of their own, which moves only while the other
-// is empty. Wake and Empty may be called on nil.
-type Lines struct{ users, others line }
+// AtOnce reports whether a caller that has nobody to follow need not join a line.
+func (a Answer) AtOnce() bool { return a.Ready && a.Pace == 0 }
+
+// Lines are the goroutines in Wait. Each priority has a line, so that a retry with no budget holds up no other work. Line
+// 0 is the users', and the others move only while it is empty. Wake and Empty may be called on nil.
+type Lines struct {
+	lines [3]line
+	pacer pacer // for all of them together
+}
 
 // NewLines returns lines that are empty.
 func NewLines() *Lines {
 	ls := new(Lines)
-	for _, l := range []*line{&ls.users, &ls.others} {
-		l.turn = make(chan struct{}, 1)
-		l.woken = make(chan struct{}, 1)
+	for i := range ls.lines {
+		ls.lines[i].turn = make(chan struct{}, 1)
+		ls.lines[i].woken = make(chan struct{}, 1)
 	}
 	return ls
 }
 
 // Empty reports whether no goroutine is waiting that one of this priority would have to follow.
-func (ls *Lines) Empty(givesWay bool) bool {
-	return ls == nil || ls.users.empty() && (!givesWay || ls.others.empty())
+func (ls *Lines) Empty(priority int) bool {
+	return ls == nil || ls.lines[0].empty() && ls.lines[priority].empty()
 }
 
 // Wake must be called after a change that may have made a waiter ready.
@@ -67,20 +50,25 @@ func (ls *Lines) Wake() {
 }
 
 func (ls *Lines) wake() {
-	ls.users.wake()
-	ls.others.wake()
+	for i := range ls.lines {
+		ls.lines[i].wake()
+	}
 }
 
-// Wait returns nil once it is the caller's turn and ask says that it is ready, or ctx's error if that ends first.
-func (ls *Lines) Wait(ctx context.Context, givesWay bool, ask func() Answer) error {
-	if !givesWay {
-		return ls.users.wait(ctx, ask)
-	}
-	return ls.others.wait(ctx, func() Answer {
-		if !ls.users.empty() {
+// Wait returns nil once it is the caller's turn, ask says that it is ready and the pace allows it, or ctx's error if that
+// ends first.
+func (ls *Lines) Wait(ctx context.Context, priority int, ask func() Answer) error {
+	return ls.lines[priority].wait(ctx, func() Answer {
+		if priority != 0 && !ls.lines[0].empty() {
 			return Answer{In: Recheck}
 		}
-		return ask()
+		answer := ask()
+		if !answer.Ready || answer.Pace == 0 {
+			return answer
+		}
+		answer.In = ls.pacer.take(answer.Pace)
+		answer.Ready = answer.In == 0
+		return answer
 	})
 }
 
@@ -88,14 +76,13 @@ func (ls *Lines) Wait(ctx context.Context, givesWay bool, ask func() Answer) err
 // however many are waiting.
 type line struct {
 	waiting atomic.Int64
-	wakes   atomic.Int64  // each lets one goroutine leave with no gap, unless there is a pace
+	wakes   atomic.Int64  // each lets one goroutine leave with no gap
 	turn    chan struct{} // held by the first in line
 	woken   chan struct{}
 
 	// These are guarded by turn.
-	left  int       // goroutines that have left since one was last found not to be ready
-	next  time.Time // when the gap ends
-	paced bool      // the gap is that of a pace
+	left int       // goroutines that have left since one was last found not to be ready
+	next time.Time // when the gap ends
 }
 
 func (l *line) empty() bool { return l.waiting.Load() == 0 }
@@ -123,7 +110,7 @@ func (l *line) wait(ctx context.Context, ask func() Answer) error {
 	for ctx.Err() == nil {
 		in := time.Until(l.next)
 		wakes := l.wakes.Load()
-		if in <= 0 || wakes > 0 && !l.paced {
+		if in <= 0 || wakes > 0 {
 			answer := ask()
 			if answer.Ready {
 				l.wakes.Add(-min(wakes, 1))
@@ -139,19 +126,12 @@ func (l *line) wait(ctx context.Context, ask func() Answer) error {
 	return ctx.Err()
 }
 
-// leave begins the gap before the next goroutine may.
+// leave begins the gap before the next goroutine may, unless a pace keeps them apart.
 func (l *line) leave(pace float64) {
-	now := time.Now()
-	l.left++
-	l.paced = pace > 0
-	if !l.paced {
-		l.next = now.Add(firstGap / time.Duration(l.left))
-		return
+	if pace == 0 {
+		l.left++
+		l.next = time.Now().Add(firstGap / time.Duration(l.left))
 	}
-	if now.Sub(l.next).Abs() > timerSlack {
-		l.next = now
-	}
-	l.next = l.next.Add(time.Duration(float64(time.Second) / pace))
 }
 
 // sleep returns after d, unless that is 0, or at a wake.
