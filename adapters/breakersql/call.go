@@ -46,7 +46,7 @@ func start[T any](ctx context.Context, c *conn, s step[T]) (value T, k call, err
 		return value, k, err
 	}
 	if c.openRows > 0 {
-		c.unit.overlapped = true
+		c.unit.spoiled = true
 	}
 	return run(ctx, c, permit, s)
 }
@@ -77,7 +77,9 @@ func run[T any](ctx context.Context, c *conn, permit *circuitbreaker.Permit, s s
 		c.unit.handOn(ctx, permit, nil)
 		return value, k, err
 	}
-	if stepCtx.Err() != nil && ctx.Err() == nil {
+	if ctx.Err() != nil {
+		c.unit.spoiled = true
+	} else if stepCtx.Err() != nil {
 		err = c.timedOut(err)
 	}
 	c.settle(permit, err)
@@ -121,18 +123,21 @@ func (c *conn) outcome(ctx context.Context, err error) circuitbreaker.Outcome {
 	if kind == unknown && (c.inner == nil || !c.valid()) {
 		kind = connectionLost // whatever the driver calls it, the dial failed or the connection has gone
 	}
+	if c.txCtx != nil && errors.Is(c.txCtx.Err(), context.Canceled) {
+		return circuitbreaker.Ignored // lib/pq then cancels the statement, whatever the statement's own context is
+	}
 	if kind != connectionLost || ctx.Err() != nil {
 		return kind.outcome()
-	}
-	if c.unit.overlapped {
-		return circuitbreaker.Ignored // drivers report a busy connection as a bad one, and some then close it
 	}
 	return c.countLoss(err)
 }
 
 // countLoss returns Ignored if the loss of this connection says nothing new about the server, and otherwise Failure.
 func (c *conn) countLoss(err error) circuitbreaker.Outcome {
-	if c.inTx || !errors.Is(err, driver.ErrBadConn) {
+	if c.unit.spoiled {
+		return circuitbreaker.Ignored
+	}
+	if c.txCtx != nil || !errors.Is(err, driver.ErrBadConn) {
 		// A restart breaks every pooled connection, and the pool finds them one by one when the server is well again. So
 		// connections that last worked before the same failure count as that one. New dials tell if the server is down.
 		first := c.connector.epoch.CompareAndSwap(c.epoch, c.epoch+1)

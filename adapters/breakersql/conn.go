@@ -13,6 +13,7 @@ import (
 type conn struct {
 	connector *connector
 	unit      unit
+	txCtx     context.Context // nil outside a transaction; in one, database/sql does not retry
 
 	inner     driver.Conn // nil while it is being dialled
 	resetter  driver.SessionResetter
@@ -20,7 +21,6 @@ type conn struct {
 
 	pooled     bool   // it has lain in the pool, where it may have gone stale
 	needsReset bool   // its session must be reset before the next step
-	inTx       bool   // database/sql does not retry in a transaction
 	broken     bool   // it runs nothing more, and the pool must discard it
 	openRows   int    // results that are still being read
 	epoch      uint64 // the connector's, when this connection's last call ended

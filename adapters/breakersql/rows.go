@@ -51,7 +51,9 @@ func (r *rows) Close() error {
 	defer r.conn.settle(r.call.permit, nil)
 	r.conn.openRows--
 	err := r.Rows.Close()
-	if err != nil && r.ctx.Err() == nil { // a context that ended between two rows is the reader's own affair
+	if r.ctx.Err() != nil {
+		r.conn.unit.spoiled = true // a context that ended between two rows is the reader's own affair
+	} else if err != nil {
 		r.conn.settle(r.call.permit, err)
 	}
 	return err

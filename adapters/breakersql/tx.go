@@ -17,14 +17,13 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 		return nil, err
 	}
 	c.unit.handOn(ctx, begin.permit, nil)
-	c.inTx, c.epoch = true, c.connector.epoch.Load()
-	return &tx{inner: inner, conn: c, ctx: ctx, begin: begin}, nil
+	c.txCtx, c.epoch = ctx, c.connector.epoch.Load()
+	return &tx{inner: inner, conn: c, begin: begin}, nil
 }
 
 type tx struct {
 	inner driver.Tx
 	conn  *conn
-	ctx   context.Context
 	begin call
 }
 
@@ -32,7 +31,7 @@ type tx struct {
 // returns ErrBadConn, and the transaction is rolled back as database/sql closes that.
 func (t *tx) Commit() error {
 	defer t.end()
-	_, err := complete(t.ctx, t.conn, func(context.Context) (struct{}, error) { return struct{}{}, t.inner.Commit() })
+	_, err := complete(t.conn.txCtx, t.conn, func(context.Context) (struct{}, error) { return struct{}{}, t.inner.Commit() })
 	return err
 }
 
@@ -42,13 +41,13 @@ func (t *tx) Rollback() error {
 	err := t.inner.Rollback()
 	// When a transaction's context ends, database/sql keeps only a connection that can be both reset and validated. It
 	// sees the wrapper's methods and not the driver's, so the wrapper must apply that rule.
-	if t.ctx.Err() != nil && (t.conn.resetter == nil || t.conn.validator == nil) {
+	if t.conn.txCtx.Err() != nil && (t.conn.resetter == nil || t.conn.validator == nil) {
 		return errors.Join(err, driver.ErrBadConn)
 	}
 	return err
 }
 
 func (t *tx) end() {
-	t.conn.inTx = false
+	t.conn.txCtx = nil
 	t.begin.release()
 }

@@ -17,9 +17,11 @@ const handoffLimit = 10 * time.Millisecond
 // A unit is one checkout of a connection: a statement on the pool, a Tx or a Conn. The breaker may refuse its start,
 // and nothing after that.
 type unit struct {
-	admitted   bool
-	counted    bool // a call of it has ended
-	overlapped bool // it ran a statement while the rows of another were open
+	admitted bool
+	counted  bool // a call of it has ended
+	// spoiled is set once the caller has done something for which a driver may give up the connection: let a statement's
+	// context end, or run one while the rows of another were open.
+	spoiled bool
 
 	handoff atomic.Pointer[handoff] // taken by the next step, or else by the timer
 	timer   *time.Timer
@@ -82,7 +84,7 @@ func (u *unit) handOn(ctx context.Context, permit *circuitbreaker.Permit, err er
 // end makes way for the connection's next checkout.
 func (u *unit) end() {
 	u.handoff.Swap(nil).cancel()
-	u.admitted, u.counted, u.overlapped = false, false, false
+	u.admitted, u.counted, u.spoiled = false, false, false
 }
 
 func (h *handoff) cancel() {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -235,6 +236,45 @@ func TestCallTimeoutNeverInterruptsTheEndOfATransaction(t *testing.T) {
 			r.on = func(ctx context.Context, _ string) error { time.Sleep(time.Minute); return ctx.Err() }
 			r.must(end())
 			r.counted(tally{failures: failures, ignored: 1 - failures})
+		})
+	}
+}
+
+// A driver gives up a connection when a context ends, and then calls it bad.
+func TestAConnectionThatTheCallerCancelledIsNotLost(t *testing.T) {
+	for name, cancelled := range map[string]func(rig, *sql.Tx, context.CancelFunc){
+		"statement": func(r rig, tx *sql.Tx, _ context.CancelFunc) {
+			ctx, cancel := context.WithCancel(r.Context())
+			time.AfterFunc(time.Second, cancel)
+			r.hang("exec", nil)
+			_, _ = tx.ExecContext(ctx, "")
+		},
+		"rows": func(r rig, tx *sql.Tx, _ context.CancelFunc) {
+			ctx, cancel := context.WithCancel(r.Context())
+			_, err := tx.QueryContext(ctx, "")
+			cancel()
+			r.must(err)
+			synctest.Wait()
+		},
+		"transaction": func(r rig, tx *sql.Tx, cancel context.CancelFunc) {
+			r.on = func(context.Context, string) error { cancel(); return driver.ErrBadConn }
+			_, _ = tx.Exec("")
+			synctest.Wait()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, settings{ConsecutiveFailures: 1}, func(r rig) {
+				ctx, cancel := context.WithCancel(r.Context())
+				defer cancel()
+				tx, err := r.db.BeginTx(ctx, nil)
+				r.must(err)
+				cancelled(r, tx, cancel)
+				r.fail("commit", driver.ErrBadConn)
+				if tx.Commit() == nil {
+					r.Error("it committed")
+				}
+				r.is(circuitbreaker.StateClosed)
+			})
 		})
 	}
 }

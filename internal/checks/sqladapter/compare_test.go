@@ -31,7 +31,12 @@ func wrappedBehavesAsPlain(t *testing.T, c client) {
 	for seed := range *seeds {
 		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			p := &pair{T: t, Rand: rand.New(rand.NewPCG(seed, 0)), client: c, plain: open(t, plainBank)}
-			p.guarded, p.cb = guard(t, guardedBank, settingsToTry[seed%uint64(len(settingsToTry))])
+			s := settingsToTry[seed%uint64(len(settingsToTry))]
+			s.Classify = func(err error) circuitbreaker.Outcome {
+				t.Errorf("a healthy server was blamed for: %v", err)
+				return circuitbreaker.Failure
+			}
+			p.guarded, p.cb = guard(t, guardedBank, s)
 			p.guarded.SetMaxIdleConns(lanes)
 			p.plain.SetMaxIdleConns(lanes)
 			p.runProgram(seed)
