@@ -18,11 +18,11 @@ var ErrUnhealthy = errors.New("health check failed")
 //
 // A failed check trips the breaker for Hold, unless real calls show that the upstream works: see [HealthCheck.Run].
 // A passed one does nothing. So the breaker is never closed by a check: when the last hold runs out, because checks
-// pass or because the checker has stopped, it is half-open and real calls decide. Checks are not counted as calls,
-// and leave a forced breaker as it is. The check's error is the cause of the trip: see
-// [circuitbreaker.CircuitBreaker.TripWithCause].
+// pass or because the checker has stopped, it is half-open and real calls decide. Checks leave a forced breaker as it
+// is. The check's error is the cause of the trip: see [circuitbreaker.CircuitBreaker.TripWithCause].
 type HealthCheck struct {
-	// Check returns nil if the upstream is well. A panic in it is logged, and is a failure.
+	// Check returns nil if the upstream is well. A panic in it is logged, and is a failure. Its context has
+	// [circuitbreaker.PriorityEssential], so it may use a client that the breaker guards, and is then counted as a call.
 	Check func(context.Context) error
 	// Interval is the pause between the end of one check and the start of the next. Default: 5 s.
 	Interval time.Duration
@@ -156,8 +156,11 @@ func newChecker(h HealthCheck, target *circuitbreaker.CircuitBreaker) (*checker,
 
 // check returns nil, or an error that matches ErrUnhealthy.
 func (c *checker) check(ctx context.Context) error {
+	ctx = circuitbreaker.WithPriority(ctx, 0) // the caller's priority is not for c.limits
 	// The check's error is the future's value, so that it cannot be taken for a refusal by c.limits.
-	failure, err := Go(ctx, c.limits, func(ctx context.Context) (error, error) { return c.Check(ctx), nil }).Wait(ctx)
+	failure, err := Go(ctx, c.limits, func(ctx context.Context) (error, error) {
+		return c.Check(circuitbreaker.WithPriority(ctx, circuitbreaker.PriorityEssential)), nil
+	}).Wait(ctx)
 	if errors.Is(err, circuitbreaker.ErrRejected) {
 		err = fmt.Errorf("%d earlier checks have not returned", maxStuckChecks)
 	}

@@ -21,7 +21,7 @@ func failing(context.Context) error { return errDown }
 
 // start runs h until stop is called, or the test ends.
 func start(t *testing.T, h guard.HealthCheck, cb *circuitbreaker.CircuitBreaker) (stop func()) {
-	ctx, stop := context.WithCancel(t.Context())
+	ctx, stop := context.WithCancel(circuitbreaker.WithPriority(t.Context(), circuitbreaker.PriorityEssential)) // which must lift no bound
 	go func() {
 		if err := h.Run(ctx, cb); err != nil {
 			t.Error(err)
@@ -200,12 +200,29 @@ func TestChecksLeaveOtherReasonsAlone(t *testing.T) {
 				before := cb.Snapshot()
 				start(t, guard.HealthCheck{Check: tt.check}, cb)
 				time.Sleep(30 * time.Minute)
+				before.Recent = circuitbreaker.Recent{} // time alone empties it
 				if now := cb.Snapshot(); now != before {
 					t.Errorf("%+v became %+v", before, now)
 				}
 			})
 		})
 	}
+}
+
+func TestCheckMayGoThroughTheBreakerThatItHoldsOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cb, recovery := circuitbreaker.MustNew(settings{}), time.Now().Add(time.Minute)
+		start(t, guard.HealthCheck{Check: func(ctx context.Context) error {
+			if time.Now().Before(recovery) {
+				return cb.Run(ctx, failing)
+			}
+			return cb.Run(ctx, passing)
+		}}, cb)
+		time.Sleep(time.Minute)
+		wantState(t, cb, circuitbreaker.StateOpen)
+		time.Sleep(time.Minute)
+		wantState(t, cb, circuitbreaker.StateHalfOpen) // and a check is no probe
+	})
 }
 
 func TestBreakerRecoversWhenTheCheckerStops(t *testing.T) {
