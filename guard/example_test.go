@@ -113,6 +113,23 @@ func ExampleFailover() {
 	// Output: second charged 420 <nil>
 }
 
+func ExampleBalance() {
+	ctx, replicas := context.Background(), map[string]*shop{"a": {}, "b": {down: true}, "c": {}}
+	group, err := circuitbreaker.NewGroup(circuitbreaker.Settings{Name: "shop"}, 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	group.Get("b").Trip(time.Minute)
+
+	price, err := guard.Balance(ctx, group, []string{"a", "b", "c"},
+		func(ctx context.Context, name string) (int, error) {
+			return replicas[name].Price(ctx, "tea")
+		})
+
+	fmt.Println(price, err)
+	// Output: 420 <nil>
+}
+
 func ExampleGo() {
 	ctx, upstream := context.Background(), &shop{}
 

@@ -14,10 +14,17 @@ import (
 // refuses, the error joins their refusals in the order of the keys, and matches [circuitbreaker.ErrRejected].
 // Otherwise Failover is [circuitbreaker.Do].
 func Failover[T any](ctx context.Context, g *circuitbreaker.Group, keys []string, fn func(ctx context.Context, key string) (T, error)) (T, error) {
-	var zero T
 	if len(keys) == 0 {
+		var zero T
 		return zero, errors.New("guard: Failover was given no keys")
 	}
+	value, _, err := firstAdmitted(ctx, g, keys, fn)
+	return value, err
+}
+
+// firstAdmitted is Failover, and also reports whether every breaker refused.
+func firstAdmitted[T any](ctx context.Context, g *circuitbreaker.Group, keys []string, fn func(context.Context, string) (T, error)) (T, bool, error) {
+	var zero T
 	refusals := make([]error, 0, 8) // on the stack, for the usual number of keys
 	for _, key := range keys {
 		ran := false
@@ -26,12 +33,12 @@ func Failover[T any](ctx context.Context, g *circuitbreaker.Group, keys []string
 			return fn(ctx, key)
 		})
 		if ran {
-			return value, err
+			return value, false, err
 		}
 		if err := ctx.Err(); err != nil {
-			return zero, err
+			return zero, false, err
 		}
 		refusals = append(refusals, err)
 	}
-	return zero, errors.Join(refusals...)
+	return zero, true, errors.Join(refusals...)
 }
