@@ -27,10 +27,14 @@ type attempt struct {
 
 // observe returns opts with the options that fill in c. onFinish must call c.finished.
 func (c *call) observe(opts []grpc.CallOption, onFinish func(error)) []grpc.CallOption {
+	c.last.Store(noAttempt)
 	return append(slices.Clip(opts), grpc.Header(&c.header), grpc.Trailer(&c.trailer), grpc.OnFinish(onFinish))
 }
 
-var succeeded = &attempt{sent: true, replied: true}
+var (
+	succeeded = &attempt{sent: true, replied: true}
+	noAttempt = &attempt{sent: true} // whatever an interceptor further in returns by itself is like a lost request
+)
 
 func (c *call) finished(err error) {
 	last := succeeded
@@ -40,14 +44,6 @@ func (c *call) finished(err error) {
 	}
 	c.header, c.trailer = nil, nil
 	c.last.Store(last)
-}
-
-// lastAttempt takes an error that never came from gRPC, but from an interceptor further in, for a lost request.
-func (c *call) lastAttempt() attempt {
-	if last := c.last.Load(); last != nil {
-		return *last
-	}
-	return attempt{sent: true}
 }
 
 func (c *call) connIs(state connectivity.State) bool {

@@ -25,17 +25,17 @@ type Interceptor struct {
 	Breakers *circuitbreaker.Group
 	// Key chooses a call's breaker. method has the form "/package.Service/Method". Default: cc.Target().
 	Key func(ctx context.Context, cc *grpc.ClientConn, method string) string
-	// IsFailure reports whether an error is the server's fault. If so the breaker judges it as usual, with
-	// Classify, and if not the call is a success. It is not asked about an error that says how it counts, such as a
-	// refusal, nor about the client's own doing: a cancellation, a request that gRPC would not send, or a message
-	// that is too large. Default: [IsFailure].
+	// IsFailure reports whether an error is the server's fault, which the breaker then judges with Classify. Any other
+	// reply is a success. It is not asked about an error that says how it counts, nor about the client's own doing: a
+	// cancellation, a request that gRPC would not send, or a message that is too large. Default: [IsFailure].
 	IsFailure func(error) bool
 	// IsLongPoll picks the unary methods that the server holds until it has news, so that their silence is not
 	// taken for a hang. That is so for every stream already. SlowCall and CallTimeout still apply. Default: none.
 	IsLongPoll func(method string) bool
 
-	once  sync.Once
-	group *circuitbreaker.Group
+	once      sync.Once
+	group     *circuitbreaker.Group
+	isFailure func(error) bool
 }
 
 // Unary is a [grpc.UnaryClientInterceptor].
@@ -61,15 +61,21 @@ func (i *Interceptor) Unary(ctx context.Context, method string, req, reply any, 
 func isHealthCheck(method string) bool { return strings.HasPrefix(method, "/grpc.health.v1.Health/") }
 
 func (i *Interceptor) breaker(ctx context.Context, cc *grpc.ClientConn, method string) *circuitbreaker.CircuitBreaker {
-	i.once.Do(func() {
-		if i.group = i.Breakers; i.group == nil {
-			i.group, _ = circuitbreaker.NewGroup(circuitbreaker.Settings{}, 0) // the zero settings are valid
-		}
-	})
+	i.once.Do(i.fillDefaults)
 	if i.Key != nil {
 		return i.group.Get(i.Key(ctx, cc, method))
 	}
 	return i.group.Get(cc.Target())
+}
+
+func (i *Interceptor) fillDefaults() {
+	i.group, i.isFailure = i.Breakers, i.IsFailure
+	if i.group == nil {
+		i.group, _ = circuitbreaker.NewGroup(circuitbreaker.Settings{}, 0) // the zero settings are valid
+	}
+	if i.isFailure == nil {
+		i.isFailure = IsFailure
+	}
 }
 
 // asStatus gives an error of Allow the code that a gRPC caller expects.

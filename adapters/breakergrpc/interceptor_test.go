@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -202,4 +203,43 @@ func TestUnaryAllocations(t *testing.T) {
 			t.Errorf("%v: %v allocations", r.cb.State(), n)
 		}
 	}
+}
+
+func TestAReplyFromACacheFurtherInDoesNotCloseTheBreaker(t *testing.T) {
+	r := newRig(t, circuitbreaker.Settings{}, hang, grpc.WithChainUnaryInterceptor(
+		func(context.Context, string, any, any, *grpc.ClientConn, grpc.UnaryInvoker, ...grpc.CallOption) error {
+			return nil
+		}))
+	r.cb.Trip(time.Nanosecond)
+	r.await("half-open", func() bool { return r.cb.State() == circuitbreaker.StateHalfOpen })
+	if err := call(t.Context(), r.conn); err != nil || r.cb.State() != circuitbreaker.StateHalfOpen {
+		t.Errorf("got %v, and the breaker is %v", err, r.cb.State())
+	}
+	r.wantTotals(ignored)
+}
+
+func TestAnAdmittedStreamRunsToItsEndUnderAForce(t *testing.T) {
+	r := newRig(t, circuitbreaker.Settings{}, func(s grpc.ServerStream) error {
+		if err := s.RecvMsg(&testpb.Empty{}); err != nil {
+			return err
+		}
+		return answer(nil)(s)
+	})
+	s := r.open(t.Context(), bidi)
+	r.cb.ForceOpen()
+	if err := errors.Join(s.SendMsg(&testpb.Empty{}), drain(s)); err != nil {
+		t.Error(err)
+	}
+	r.wantTotals(success)
+}
+
+func TestTheCallersPriorityReachesTheBreaker(t *testing.T) {
+	eachKind(t, func(t *testing.T, do func(context.Context, *rig) error) {
+		r := newRig(t, circuitbreaker.Settings{}, answer(nil))
+		r.cb.ForceOpen()
+		if err := do(circuitbreaker.WithPriority(t.Context(), circuitbreaker.PriorityEssential), r); err != nil {
+			t.Error(err)
+		}
+		r.wantTotals(success)
+	})
 }

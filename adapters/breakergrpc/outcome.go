@@ -35,30 +35,27 @@ func statusOf(err error) (s *status.Status) {
 
 // settle ends the permit of a call that ended with err.
 func (c *call) settle(permit *circuitbreaker.Permit, err error) {
-	if _, says := circuitbreaker.OutcomeOf(err); says {
-		permit.Done(err)
-		return
-	}
-	isFailure := c.interceptor.IsFailure
-	if isFailure == nil {
-		isFailure = IsFailure
-	}
-	s, ended, last := statusOf(err), permit.Context().Err(), c.lastAttempt()
+	last, ended := c.last.Load(), permit.Context().Err()
+	_, says := circuitbreaker.OutcomeOf(err)
 	switch {
-	case ended == context.Canceled, ended != nil && s.Code() == codes.Canceled:
+	case err == nil && !last.replied:
+		permit.Cancel() // as from a cache further in
+	case says, ended == context.Canceled, ended != nil && statusOf(err).Code() == codes.Canceled:
 		permit.Done(err) // the breaker has its own rules for these
-	case c.isClientFault(s, last):
+	case c.isClientFault(statusOf(err), last):
 		permit.Cancel()
-	case isFailure(err):
-		permit.Done(withRetryAfter(err, s, last.trailer))
-	default:
+	case c.interceptor.isFailure(err):
+		permit.Done(withRetryAfter(err, last.trailer))
+	case last.replied:
 		permit.Done(circuitbreaker.Mark(err, circuitbreaker.Success))
+	default:
+		permit.Cancel()
 	}
 }
 
 // isClientFault reports whether s says nothing about the server. One user's bad input must not open the breaker
 // for all.
-func (c *call) isClientFault(s *status.Status, last attempt) bool {
+func (c *call) isClientFault(s *status.Status, last *attempt) bool {
 	code := s.Code()
 	switch {
 	case c.connIs(connectivity.Shutdown):

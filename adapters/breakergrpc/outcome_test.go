@@ -204,6 +204,7 @@ func TestErrorsOfAnInnerInterceptor(t *testing.T) {
 		want circuitbreaker.Counts
 	}{
 		"plain":             {status.Error(codes.Internal, ""), failure},
+		"its own answer":    {status.Error(codes.InvalidArgument, ""), ignored},
 		"marked ignored":    {circuitbreaker.Mark(errDown, circuitbreaker.Ignored), ignored},
 		"marked a failure":  {circuitbreaker.Mark(status.Error(codes.NotFound, ""), circuitbreaker.Failure), failure},
 		"typed nil":         {(*fs.PathError)(nil), failure},

@@ -13,18 +13,17 @@ import (
 // A retryAfterError is a failure with the wait that the server asked for. Only the breaker sees it.
 type retryAfterError struct {
 	error
-	status *status.Status
-	wait   time.Duration
+	wait time.Duration
 }
 
 func (e *retryAfterError) Unwrap() error              { return e.error }
-func (e *retryAfterError) GRPCStatus() *status.Status { return e.status }
+func (e *retryAfterError) GRPCStatus() *status.Status { return statusOf(e.error) }
 func (e *retryAfterError) RetryAfter() time.Duration  { return e.wait }
 
 // withRetryAfter returns err, with the longer of the waits in a RetryInfo detail and in the pushback trailer.
-func withRetryAfter(err error, s *status.Status, trailer metadata.MD) error {
+func withRetryAfter(err error, trailer metadata.MD) error {
 	var wait time.Duration
-	for _, detail := range s.Details() {
+	for _, detail := range statusOf(err).Details() {
 		if info, ok := detail.(*errdetails.RetryInfo); ok {
 			wait = max(wait, info.GetRetryDelay().AsDuration())
 		}
@@ -38,5 +37,5 @@ func withRetryAfter(err error, s *status.Status, trailer metadata.MD) error {
 	if wait == 0 {
 		return err
 	}
-	return &retryAfterError{err, s, wait}
+	return &retryAfterError{err, wait}
 }

@@ -29,20 +29,16 @@ func (i *Interceptor) Stream(ctx context.Context, desc *grpc.StreamDesc, cc *grp
 	permit.AllowSilence()
 	ctx = permit.Context()
 	s := &stream{call: call{interceptor: i, conn: cc}, permit: permit, oneReply: !desc.ServerStreams}
-
-	returned := false
 	defer func() {
-		if !returned {
-			permit.Fail(nil)
+		if !s.open.Load() {
+			permit.Fail(nil) // counts only after a panic
 		}
 	}()
 	s.ClientStream, err = streamer(ctx, desc, cc, method, s.observe(opts, s.finished)...)
 	if err != nil {
 		s.settle(permit, err)
-		returned = true
 		return nil, err
 	}
-	returned = true
 	s.claim = context.AfterFunc(ctx, func() { s.settle(permit, status.FromContextError(ctx.Err()).Err()) })
 	s.open.Store(true)
 	s.endUnread()
@@ -75,15 +71,13 @@ func (s *stream) finished(err error) {
 	} else {
 		s.call.finished(err)
 	}
-	if s.open.Load() {
-		s.endUnread()
-	}
+	s.endUnread()
 }
 
 // endUnread ends a stream that gRPC has finished with an error, which the caller may never ask for: the connection
 // was closed, the service config's timeout passed, or the caller read only the headers.
 func (s *stream) endUnread() {
-	if last := s.last.Load(); last != nil && last.err != nil && s.isLastAttempt() {
+	if last := s.last.Load(); last.err != nil && s.open.Load() && s.isLastAttempt() {
 		s.end(last.err)
 	}
 }
@@ -96,19 +90,14 @@ func (s *stream) isLastAttempt() bool {
 }
 
 func (s *stream) Header() (metadata.MD, error) {
-	md, err := s.header()
-	if err != nil {
-		s.end(err)
-	} else if md == nil && s.last.Load() == succeeded {
-		s.end(nil) // gRPC has ended the stream, and the caller may never call RecvMsg
-	}
-	return md, err
-}
-
-func (s *stream) header() (metadata.MD, error) {
 	md, err := s.ClientStream.Header()
-	if md != nil && err == nil {
+	switch {
+	case err != nil:
+		s.end(err)
+	case md != nil:
 		s.permit.Answered()
+	case s.last.Load() == succeeded:
+		s.end(nil) // gRPC has ended the stream, and the caller may never call RecvMsg
 	}
 	return md, err
 }
@@ -127,7 +116,9 @@ func (s *stream) RecvMsg(m any) error {
 	if !s.receiving {
 		// RecvMsg waits for the headers anyway. Seeing them lets a watch with no news yet close the breaker.
 		s.receiving = true
-		_, _ = s.header()
+		if md, _ := s.ClientStream.Header(); md != nil {
+			s.permit.Answered()
+		}
 	}
 	err := s.ClientStream.RecvMsg(m)
 	switch {

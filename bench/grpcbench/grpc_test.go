@@ -27,7 +27,19 @@ func idle(b *testing.B) *grpc.ClientConn {
 	return conn
 }
 
-func stub(context.Context, string, any, any, *grpc.ClientConn, ...grpc.CallOption) error { return nil }
+func stub(_ context.Context, _ string, _, _ any, _ *grpc.ClientConn, opts ...grpc.CallOption) error {
+	finish(opts)
+	return nil
+}
+
+// finish reports a success as gRPC does. Without that the interceptor would take the reply for one from a cache.
+func finish(opts []grpc.CallOption) {
+	for _, opt := range opts {
+		if o, ok := opt.(grpc.OnFinishCallOption); ok {
+			o.OnFinish(nil)
+		}
+	}
+}
 
 func bare(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	return invoker(ctx, method, req, reply, cc, opts...)
@@ -62,6 +74,7 @@ func BenchmarkUnary(b *testing.B) {
 type stubStream struct {
 	grpc.ClientStream
 	left int
+	opts []grpc.CallOption
 }
 
 var header = metadata.MD{}
@@ -70,6 +83,7 @@ func (s *stubStream) Header() (metadata.MD, error) { return header, nil }
 
 func (s *stubStream) RecvMsg(any) error {
 	if s.left--; s.left < 0 {
+		finish(s.opts)
 		return io.EOF
 	}
 	return nil
@@ -80,8 +94,8 @@ func BenchmarkStream(b *testing.B) {
 		b.Run(fmt.Sprint(messages, "messages"), func(b *testing.B) {
 			b.ReportAllocs()
 			ctx, conn, desc, i := b.Context(), idle(b), &grpc.StreamDesc{ServerStreams: true}, new(breakergrpc.Interceptor)
-			streamer := func(context.Context, *grpc.StreamDesc, *grpc.ClientConn, string, ...grpc.CallOption) (grpc.ClientStream, error) {
-				return &stubStream{left: messages}, nil
+			streamer := func(_ context.Context, _ *grpc.StreamDesc, _ *grpc.ClientConn, _ string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+				return &stubStream{left: messages, opts: opts}, nil
 			}
 			for b.Loop() {
 				s, err := i.Stream(ctx, desc, conn, method, streamer)
