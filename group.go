@@ -60,12 +60,17 @@ func (g *Group) Configure(s Settings) error {
 	if err := s.validate(); err != nil {
 		return err
 	}
+	var members []*CircuitBreaker
 	g.members.Locked(func() {
 		g.settings.Store(&s)
-		for cb := range g.members.ByAge {
+		members = g.members.ByAge()
+		for _, cb := range members {
 			cb.configure(&s)
 		}
 	})
+	for _, cb := range members {
+		cb.deliver()
+	}
 	return nil
 }
 

@@ -1,9 +1,10 @@
 package coretest
 
 import (
+	"log/slog"
+	"runtime"
 	"runtime/debug"
 	"slices"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -230,6 +231,22 @@ func TestEvictedBreakerStillEndsItsPeriod(t *testing.T) {
 		Sleep(time.Minute)
 		busy.Calls(1, nil)
 		Equal(t, heard, true)
+	})
+}
+
+func TestGroupConfigureLogsTheEndOfALimitAtOnce(t *testing.T) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		var log strings.Builder
+		logger := slog.New(slog.NewTextHandler(&log, nil))
+		g := newGroup(t, Settings{Logger: logger}, 0)
+		w.CircuitBreaker = g.Get("a")
+		w.offer(400, time.Second, within(time.Second, w.calling(server(always(10*ms)))))
+		Between(t, w.Snapshot().Limit, 1, 100)
+		synctest.Wait()
+		log.Reset()
+		Equal(t, g.Configure(Settings{Logger: logger, MaxConcurrent: 1000}), nil)
+		synctest.Wait()
+		Equal(t, strings.Contains(log.String(), "recovered"), true)
 	})
 }
 

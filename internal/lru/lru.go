@@ -125,16 +125,16 @@ func (m *Map[V]) All(yield func(V) bool) {
 	}
 }
 
-// ByAge is All for a caller inside Locked, in the order of eviction. It is quicker for a large map, as values that
-// were added together mostly lie together in memory.
-func (m *Map[V]) ByAge(yield func(V) bool) {
+// ByAge returns the values in the order of eviction, to a caller inside Locked. A large map is much quicker to walk in
+// this order than in that of All, as values that were added together mostly lie together in memory.
+func (m *Map[V]) ByAge() []V {
+	values := make([]V, 0, m.size()+m.queues[Never].Len())
 	for rank := range m.queues {
 		for place := m.queues[rank].Front(); place != nil; place = place.Next() {
-			if !yield(place.Value.(*entry[V]).value) {
-				return
-			}
+			values = append(values, place.Value.(*entry[V]).value)
 		}
 	}
+	return values
 }
 
 // Locked runs fn while no value can be added or evicted.
