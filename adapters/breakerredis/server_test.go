@@ -298,7 +298,7 @@ func TestADeadServerBehindAHookThatAddsATimeout(t *testing.T) {
 
 func TestAHealthyServerWhosePoolIsTaken(t *testing.T) {
 	t.Parallel()
-	for _, deadline := range []time.Duration{100 * time.Millisecond} {
+	for _, deadline := range []time.Duration{100 * time.Millisecond, time.Minute} {
 		t.Run(deadline.String(), func(t *testing.T) {
 			t.Parallel()
 			server := redistest.Start(t)

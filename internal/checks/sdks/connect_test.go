@@ -22,9 +22,12 @@ func newPricesClient(client connect.HTTPClient, url string, opts ...connect.Clie
 	return connect.NewClient[empty, empty](client, url+procedure, opts...)
 }
 
-func guardConnect(base http.RoundTripper, breakers *circuitbreaker.Group, url string, protocol connect.ClientOption) *connect.Client[empty, empty] {
+func guardConnect(base http.RoundTripper, breakers *circuitbreaker.Group, url string, otherProtocol connect.ClientOption) *connect.Client[empty, empty] {
 	httpClient := &http.Client{Transport: &breakerhttp.Transport{Base: base, Breakers: breakers}}
-	prices := newPricesClient(httpClient, url, protocol)
+	prices := newPricesClient(httpClient, url, connect.WithGRPC())
+	if otherProtocol != nil {
+		prices = newPricesClient(httpClient, url, otherProtocol)
+	}
 	return prices
 }
 
@@ -61,8 +64,8 @@ func TestConnect(t *testing.T) {
 		protocol connect.ClientOption
 		streams  bool
 	}{
-		"gRPC":            {connect.WithGRPC(), false},
-		"gRPC stream":     {connect.WithGRPC(), true},
+		"gRPC":            {nil, false},
+		"gRPC stream":     {nil, true},
 		"gRPC-Web":        {connect.WithGRPCWeb(), false},
 		"gRPC-Web stream": {connect.WithGRPCWeb(), true},
 		"Connect":         {connect.WithClientOptions(), false},
