@@ -125,7 +125,7 @@ func (a *Admin) command(ctx context.Context, name string, d decision, period tim
 	})
 	if err == nil {
 		a.poster.add(name)
-		a.post(ctx, postTimeout+2*time.Since(began)) // a post takes as long as a command, and may lose a race
+		a.post(ctx, postLimit(began))
 	}
 	return status, err
 }

@@ -48,7 +48,7 @@ func TestAdminSetsEveryProcess(t *testing.T) {
 		w.expectLeft(30*time.Second, all...)
 
 		w.did(w.admin.Trip(ctx, name, 1<<63-1))
-		time.Sleep(time.Hour)
+		time.Sleep(5 * time.Minute)
 		w.expect(open, append(all, w.start(slowly))...)
 	})
 }

@@ -123,6 +123,10 @@ func (p *poster) takeAll() []string {
 	return names
 }
 
+// postLimit returns how long to wait for the post of commands that were begun then and are now stored. A post takes about
+// as long as a command, and may lose a race.
+func postLimit(began time.Time) time.Duration { return postTimeout + 2*time.Since(began) }
+
 // post writes the names that are waiting, within limit. If that fails they wait for the next post, and until then the
 // other processes find the commands by hints and polls.
 func (c client) post(ctx context.Context, limit time.Duration) {
@@ -160,12 +164,17 @@ func (c client) writeBulletin(ctx context.Context, names []string) (written bool
 	return false
 }
 
-// announce posts a command that has been stored. While more of its priority are queued, it waits for them or for the poll.
-func (f *Fleet) announce(name string, p priority) {
-	f.poster.add(name)
+// postIfDue posts the commands that have been stored. While more of the same priority are queued it leaves that to the
+// polls, so that a flood of commands does not bring a flood of posts.
+func (f *Fleet) postIfDue() {
+	p := f.toPost
+	if p == advice {
+		return
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.writes[p].waiting.len() == 0 {
+	if f.reads[p].waiting.len() == 0 && f.writes[p].waiting.len() == 0 {
+		f.toPost = advice
 		signal(f.postDue)
 	}
 }

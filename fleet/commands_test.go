@@ -33,7 +33,7 @@ func TestResetThatOneProcessMissesOutlastsAFlush(t *testing.T) {
 			time.Sleep(time.Second)
 			all[0].wire.cut.Store(true)
 			w.did(w.admin.Reset(w.Context(), name))
-			time.Sleep(time.Hour)
+			time.Sleep(5 * time.Minute)
 			all[1].wire.cut.Store(true)
 			w.store.Flush()
 			for _, p := range []*process{all[first], all[1-first]} {

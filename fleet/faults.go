@@ -15,8 +15,9 @@ type faults struct {
 	onError func(error)
 	waiting notify.Queue[error] // beyond notify.MaxWaiting, the oldest are dropped
 
-	down                     atomic.Bool               // a read has failed or is very late, and none has been answered since it was sent
-	lastAnswer, lastNoAnswer atomic.Pointer[time.Time] // to a read
+	down         atomic.Bool   // a read has failed or is very late, and none has been answered since it was sent
+	answers      atomic.Uint64 // to reads
+	lastNoAnswer atomic.Pointer[time.Time]
 
 	// Each is set once a fault of that kind has been reported.
 	reading, writing, listing, hinting, sharing atomic.Bool
@@ -24,23 +25,17 @@ type faults struct {
 
 // noteAnswer takes word that a read has succeeded.
 func (f *faults) noteAnswer() {
-	now := time.Now()
-	f.lastAnswer.Store(&now)
+	f.answers.Add(1)
 	f.down.Store(false)
 	f.reading.Store(false)
 }
 
-func (f *faults) answeredSince(t time.Time) bool {
-	last := f.lastAnswer.Load()
-	return last != nil && last.After(t)
-}
-
-// noteNoAnswer takes the error of a read. If others were answered meanwhile, the trouble is one name's or one
-// connection's, and is reported unless it follows closely on other failed reads.
-func (f *faults) noteNoAnswer(sent time.Time, err error) {
+// noteNoAnswer takes the error of a read, and the count of answers when it was sent. If others were answered meanwhile,
+// the trouble is one name's or one connection's, and is reported unless it follows closely on other failed reads.
+func (f *faults) noteNoAnswer(answers uint64, err error) {
 	now := time.Now()
 	before := f.lastNoAnswer.Swap(&now)
-	if !f.answeredSince(sent) {
+	if f.answers.Load() == answers {
 		f.down.Store(true)
 		f.noteStore(&f.reading, err)
 	} else if before == nil || !isRecent(*before, now) {

@@ -425,7 +425,7 @@ func TestOutageStraightAfterAnotherFaultIsReported(t *testing.T) {
 		synctest.Wait()
 		g.Get(strings.Repeat("x", 5000))
 		w.down.Store(true)
-		time.Sleep(time.Hour)
+		time.Sleep(5 * time.Minute)
 		w.expectFaults(p, 2, nil)
 	})
 }

@@ -89,6 +89,7 @@ type Fleet struct {
 	retries      queue             // for the next poll
 	unpolled     []string          // the names that the polls have yet to read in this round
 	ration       int               // how many rationed writes may be made now
+	toPost       priority          // the highest of the commands that have been stored since the last post, or advice
 	bulletinRead bool
 	bulletinSeen int64 // the At of the latest notice
 	missed       bool  // some notices came and went unseen
@@ -161,14 +162,15 @@ func (f *Fleet) Share(ctx context.Context, cb *circuitbreaker.CircuitBreaker) er
 	if err := f.join(func() error { return f.attach(l, false) }); err != nil {
 		return err
 	}
-	read := f.request(incoming, l.name)
-	f.waitBriefly(ctx, func(ctx context.Context) { _ = f.await(ctx, read) })
+	synced := f.request(incoming, l.name)
+	f.waitForStore(ctx, func(brief, _ context.Context) { _ = f.await(brief, synced) })
 	return nil
 }
 
 // ShareGroup is [Fleet.Share] for every member of g, present or future, until it is evicted. [circuitbreaker.Group.Get]
-// never waits for the store, so the fleet keeps track of the keys that are stored as open or forced, up to 10,000,
-// and a new member starts in that state. ShareGroup looks for them within the same second.
+// never waits for the store, so the fleet keeps track of the keys that are stored as open or forced, and a new member
+// starts in that state. If the store answers within the second but is large, ShareGroup goes on waiting until it has
+// read every force, for no longer than ctx or ten seconds.
 func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
 	if g == nil {
 		return errors.New("fleet: the group is nil")
@@ -182,16 +184,14 @@ func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
 			members = append(members, cb.Name())
 		}
 	}
-	read := f.request(advice, members...)
-	scanned := false
-	f.waitBriefly(ctx, func(ctx context.Context) {
-		_ = f.scan(ctx)
-		scanned = ctx.Err() == nil
-		_ = f.await(ctx, read)
+	synced := f.request(advice, members...)
+	read := f.request(advice, BulletinName) // it comes after the members, and needs no write
+	f.pollsToScan.Store(0)                  // in case there is no time for this one
+	f.waitForStore(ctx, func(brief, patient context.Context) {
+		_ = f.scan(brief, patient)
+		_ = f.await(patient, read)
+		_ = f.await(brief, synced)
 	})
-	if !scanned {
-		f.pollsToScan.Store(0)
-	}
 	return nil
 }
 
@@ -205,19 +205,27 @@ func (f *Fleet) join(attach func() error) error {
 	return attach()
 }
 
-// waitBriefly gives wait up to shareTimeout, unless the store is down. A store that answers no read in that time counts
-// as down, so that a program with many breakers waits for it once.
-func (f *Fleet) waitBriefly(ctx context.Context, wait func(context.Context)) {
+// waitForStore calls wait, unless the store is down, with a context that ends after shareTimeout and one that ends after
+// listTimeout. If the store answers no read before the first ends, both do. It then counts as down, so that a program
+// with many breakers waits for it once.
+func (f *Fleet) waitForStore(ctx context.Context, wait func(brief, patient context.Context)) {
 	if f.faults.down.Load() {
 		return
 	}
-	began := time.Now()
-	brief, cancel := context.WithTimeout(ctx, shareTimeout)
-	defer cancel()
-	wait(brief)
-	if brief.Err() != nil && ctx.Err() == nil && !f.faults.answeredSince(began) {
-		f.faults.noteNoAnswer(began, during("waiting for the store", brief.Err()))
-	}
+	patient, endPatient := context.WithTimeout(ctx, listTimeout)
+	defer endPatient()
+	brief, endBrief := context.WithCancel(patient)
+	defer endBrief()
+	answers := f.faults.answers.Load()
+	timer := time.AfterFunc(shareTimeout, func() {
+		if f.faults.answers.Load() == answers {
+			f.faults.noteNoAnswer(answers, during("waiting for the store", context.DeadlineExceeded))
+			endPatient()
+		}
+		endBrief()
+	})
+	defer timer.Stop()
+	wait(brief, patient)
 }
 
 // Sync writes what is pending and takes up what is stored, for every breaker, and returns the first fault. It is
@@ -229,23 +237,24 @@ func (f *Fleet) Sync(ctx context.Context) error {
 	f.mu.Unlock()
 	unreachable := err != nil && (f.faults.down.Load() || ctx.Err() != nil || f.ctx.Err() != nil)
 	if grouped && !unreachable {
-		err = cmp.Or(err, f.scan(ctx))
+		err = cmp.Or(err, f.scan(ctx, ctx))
 	}
 	return err
 }
 
 // flush syncs every name, each with the priority of what it has to write, and posts the commands.
 func (f *Fleet) flush(ctx context.Context) error {
+	began := time.Now()
 	f.refusals.tryAgain()
 	err := f.await(ctx, f.request(advice, f.names()...))
 	if f.ctx.Err() == nil {
-		f.post(ctx, postTimeout)
+		f.post(ctx, postLimit(began))
 	}
 	return err
 }
 
-// Close writes what is pending, commands first, and ends the fleet's goroutines. The breakers work on, unshared.
-// If the store fails, or takes more than three seconds, Close says so. It does not close the store.
+// Close writes what is pending, commands first, and ends the fleet's goroutines. The breakers work on, unshared. If the
+// store fails, or takes more than three seconds, Close says so. It does not close the store.
 func (f *Fleet) Close() error {
 	f.sharing.Lock()
 	misuse := f.misuse

@@ -219,7 +219,7 @@ func TestFirstCallToAForcedKeyIsRefused(t *testing.T) {
 			w.forceOpen(key)
 			time.Sleep(200 * ms)
 			w.store.Flush()
-			time.Sleep(time.Hour)
+			time.Sleep(5 * time.Minute)
 		}},
 	} {
 		simulate(t, func(w *world) {

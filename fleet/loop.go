@@ -29,6 +29,7 @@ func (f *Fleet) work() {
 			f.startWrite(&f.writes[p])
 			f.startRead(p)
 		}
+		f.postIfDue()
 	}
 }
 
@@ -121,14 +122,14 @@ func (f *Fleet) startRead(p priority) {
 	}
 
 	var views []view
-	sent := time.Now()
+	answers := f.faults.answers.Load()
 	read := func(ctx context.Context) (err error) {
 		views, err = f.load(ctx, names...)
 		return err
 	}
 	f.start(l, read, func(err error) {
 		if err != nil {
-			f.readFailed(l, tasks, sent, err)
+			f.readFailed(l, tasks, answers, err)
 			return
 		}
 		f.faults.noteAnswer()
@@ -141,12 +142,12 @@ func (f *Fleet) startRead(p priority) {
 
 // readFailed also fails the tasks that are waiting in the lane, as each might take as long to fail. Word of a command is
 // not lost by it.
-func (f *Fleet) readFailed(l *lane, tasks []*task, sent time.Time, err error) {
+func (f *Fleet) readFailed(l *lane, tasks []*task, answers uint64, err error) {
 	if errors.Is(err, errCrowdedOut) {
 		f.queueReads(slices.DeleteFunc(tasks, f.needless)...)
 		return
 	}
-	f.faults.noteNoAnswer(sent, err)
+	f.faults.noteNoAnswer(answers, err)
 	f.mu.Lock()
 	tasks = append(tasks, l.waiting.takeAll()...)
 	f.mu.Unlock()
@@ -167,6 +168,7 @@ func (f *Fleet) needless(t *task) bool {
 func (f *Fleet) takeUp(t *task) {
 	if t.name == BulletinName {
 		f.readBulletin(t.view)
+		f.finish(t, nil)
 		return
 	}
 	if w := f.sync(t); w != nil {

@@ -139,7 +139,7 @@ func TestLoneProcessIsAdmittedAtRetryAt(t *testing.T) {
 	for _, s := range []settings{
 		{},
 		{OpenTimeout: 10 * ms},
-		{OpenTimeout: time.Hour, MaxProbes: 3, ProbeSuccesses: 3, ProbeFailures: 2},
+		{OpenTimeout: 5 * time.Minute, MaxProbes: 3, ProbeSuccesses: 3, ProbeFailures: 2},
 		{FailureRate: 0.5, MinCalls: 6},
 	} {
 		simulate(t, func(w *world) {

@@ -21,24 +21,31 @@ func (f *Fleet) scanAside() {
 	}
 	f.running.Go(func() {
 		defer f.scanning.Store(false)
-		_ = f.scan(f.ctx) // its faults have gone to OnError
+		_ = f.scan(f.ctx, f.ctx) // its faults have gone to OnError
 	})
 }
 
-// scan compares the store's list of names with the entries, and syncs the keys that groups have yet to use.
-func (f *Fleet) scan(ctx context.Context) error {
+// scan compares the store's list of names with the entries, and syncs the keys that groups have yet to use. Once brief has
+// ended it stops after the forces, and leaves the rest to a scan at the next poll.
+func (f *Fleet) scan(brief, ctx context.Context) error {
 	f.pollsToScan.Store(scanPolls)
 	listCtx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	listed, err := f.list(listCtx)
 	if ctx.Err() != nil {
+		f.pollsToScan.Store(0)
 		return during("listing", ctx.Err())
 	}
 	f.faults.noteStore(&f.faults.listing, err) // the names that could be listed still count
 
 	for batch := range slices.Chunk(f.compareWithList(listed, err == nil), MaxLoad) {
 		err = cmp.Or(err, f.await(ctx, f.request(advice, batch...)))
-		if ctx.Err() != nil || f.ctx.Err() != nil || f.faults.down.Load() {
+		if f.ctx.Err() != nil || f.faults.down.Load() {
+			return err
+		}
+		moreForces := f.entry(batch[len(batch)-1]).known.forced()
+		if ctx.Err() != nil || brief.Err() != nil && !moreForces {
+			f.pollsToScan.Store(0)
 			return err
 		}
 	}

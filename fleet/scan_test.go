@@ -97,8 +97,44 @@ func TestScanOfALargeStoreIsLimited(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.fill(21_000)
 		w.addGroup(w.connect(fleet.Options{PollInterval: 1000 * time.Hour}), settings{}, 0)
-		if w.loads.Load() != 20_000/fleet.MaxLoad {
+		if w.loads.Load() != 1+20_000/fleet.MaxLoad { // one is of the bulletin
 			w.Errorf("%d loads", w.loads.Load())
+		}
+	})
+}
+
+func TestNewProcessWaitsForTheForcesOfALargeStore(t *testing.T) {
+	simulate(t, func(w *world) {
+		const forces, listing = fleet.MaxLoad + 100, 3 * time.Second
+		w.fill(10 * fleet.MaxLoad)
+		for i := range forces {
+			_, _ = w.store.Swap(w.Context(), "forced"+strconv.Itoa(i), fleet.Write{New: []byte(`{"format":1,"decision":"force-open","version":1}`)})
+		}
+		slowList := func(ctx context.Context) ([]string, error) {
+			_ = pay(ctx, listing)
+			return w.store.List(ctx)
+		}
+		start := time.Now()
+		g := w.addGroup(w.connectTo(listStore{w.distant(), slowList}, time.Second), settings{}, 0)
+		if took := time.Since(start); took != listing+2*20*ms {
+			w.Errorf("ShareGroup took %v, want the time of the list and two reads", took)
+		}
+		for i := range forces {
+			if member(g, "forced"+strconv.Itoa(i)).call(nil) {
+				w.Fatalf("force %d was missed", i)
+			}
+		}
+	})
+}
+
+func TestShareGroupWaitsOneSecondForAFrozenStore(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.frozen.Store(true)
+		hang := func(ctx context.Context) ([]string, error) { return nil, pay(ctx, forEver) }
+		start := time.Now()
+		w.addGroup(w.connectTo(listStore{w.distant(), hang}, time.Second), settings{}, 0)
+		if took := time.Since(start); took != time.Second {
+			w.Errorf("ShareGroup took %v", took)
 		}
 	})
 }

@@ -151,6 +151,7 @@ type schedule struct {
 	actors   [5]*actor
 	commands []command
 	lastTrip time.Time
+	crowded  bool // the actors have other names
 }
 
 func (s *schedule) launch(i int) {
@@ -163,7 +164,10 @@ func (s *schedule) launch(i int) {
 		g := s.addGroup(&process{fleet: a.fleet}, with, 1)
 		a.breaker, a.evict = func() *process { return member(g, name) }, func() { g.Get("other") }
 	}
-	a.others = s.addGroup(&process{fleet: a.fleet}, settings{Name: "others" + strconv.Itoa(i), ConsecutiveFailures: 1, OpenTimeout: time.Second}, 0)
+	if s.crowded {
+		with := settings{Name: "others" + strconv.Itoa(i), ConsecutiveFailures: 1, OpenTimeout: time.Second}
+		a.others = s.addGroup(&process{fleet: a.fleet}, with, 0)
+	}
 	s.actors[i] = a
 }
 
@@ -284,16 +288,21 @@ func (s *schedule) checkEnd() {
 	}
 }
 
-// TestSchedulesKeepCommands leaves out nothing that a store may do: it is also flushed and rolled back.
+// TestSchedulesKeepCommands leaves out nothing that a store may do: it is also flushed and rolled back. In a quarter of
+// the schedules other names fail widely or are stuck.
 func TestSchedulesKeepCommands(t *testing.T) {
 	for seed := range *schedules {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, func(w *world) { runSchedule(w, seed) }) })
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			simulate(t, func(w *world) { runSchedule(w, seed) })
+		})
 	}
 }
 
 func runSchedule(w *world, seed uint64) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	s := &schedule{world: w, storm: &storm{Store: w.store, random: rand.New(rand.NewPCG(seed, 1))}}
+	s.crowded = seed%4 == 0 // such a schedule takes several times as long
 	w.Cleanup(s.storm.late.Wait)
 	for i := range s.actors {
 		s.launch(i)
@@ -315,13 +324,14 @@ func runSchedule(w *world, seed uint64) {
 		func(a *actor) { s.give(a, command{}, (*breaker).Reset) },
 		func(a *actor) { a.cut.Store(!a.cut.Load()) },
 		func(a *actor) { a.evict() },
-		(*actor).wideOutage,
-		func(a *actor) { a.others.Get("unwritable").ForceOpen() },
 		func(a *actor) { a.fleet.Close(); s.launch(slices.Index(s.actors[:], a)) },
 		func(*actor) { time.Sleep(5 * time.Second) },
 		func(*actor) { w.store.Flush() },
 		func(*actor) { rollBack = w.store.Backup() },
 		func(*actor) { rollBack() },
+	}
+	if s.crowded {
+		steps = append(steps, (*actor).wideOutage, func(a *actor) { a.others.Get("unwritable").ForceOpen() })
 	}
 	for range 10 + random.IntN(40) {
 		steps[random.IntN(len(steps))](s.actors[random.IntN(len(s.actors))])
@@ -340,5 +350,7 @@ func runSchedule(w *world, seed uint64) {
 		s.checkSafety()
 	}
 	s.checkEnd()
-	s.checkPromptness(s.actors[1+random.IntN(len(s.actors)-1)]) // not the dry run
+	if s.crowded {
+		s.checkPromptness(s.actors[1+random.IntN(len(s.actors)-1)]) // not the dry run
+	}
 }

@@ -116,7 +116,8 @@ func (f *Fleet) settle(w *write, stands record) {
 		}
 	})
 	if w.entry.priority > advice {
-		f.announce(name, w.entry.priority)
+		f.poster.add(name)
+		f.toPost = max(f.toPost, w.entry.priority)
 	}
 }
 

@@ -321,7 +321,7 @@ func (w *world) countLists() (fleet.Store, *atomic.Int64) {
 // fill stores n healthy records.
 func (w *world) fill(n int) {
 	for i := range n {
-		_, _ = w.store.Swap(w.Context(), strconv.Itoa(i), fleet.Write{New: []byte(`{"format":1,"decision":"none"}`)})
+		_, _ = w.store.Swap(w.Context(), strconv.Itoa(i), fleet.Write{New: []byte(`{"format":1,"decision":"none"}`), TTL: 24 * time.Hour})
 	}
 }
 

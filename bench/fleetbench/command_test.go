@@ -11,9 +11,11 @@ import (
 	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/fleet"
+	"github.com/circuitbreaker/circuitbreaker/fleet/redisstore"
 	"github.com/circuitbreaker/circuitbreaker/fleet/sqlstore"
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/pgtest"
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
@@ -111,14 +113,38 @@ func timeCommands(b *testing.B, connect connector, failing bool) {
 	report(b, map[string]float64{"stored-ms": stored, "obeyed-ms": obeyed, "stored-at-close-ms": msUntil(start, storedAs(true))})
 }
 
+// BenchmarkClusterFailover freezes the master that holds the records, promotes its replica three seconds later, and
+// reports how long a force then takes to reach a process that was connected before.
+func BenchmarkClusterFailover(b *testing.B) {
+	nodes := redistest.StartCluster(b)
+	through := func(node *redistest.Server) connector {
+		return func() fleet.Store {
+			client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{node.Addr}})
+			b.Cleanup(func() { client.Close() })
+			return redisstore.New(client, redisstore.Options{})
+		}
+	}
+	f, cb := newFleet(b, through(nodes[0])), circuitbreaker.MustNew(circuitbreaker.Settings{Name: "pay"})
+	defer f.Close() // before the replica ends
+	must(b, f.Share(b.Context(), cb))
+	master := redistest.Holding(nodes)
+	replica := redistest.AddReplica(master, nodes)
+	admin := fleet.NewAdmin(through(replica)())
+	master.Freeze()
+	time.Sleep(3 * time.Second)
+	replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
+
+	_, err := admin.ForceOpen(b.Context(), cb.Name())
+	must(b, err)
+	report(b, map[string]float64{"obeyed-ms": msUntil(time.Now(), func() bool { return cb.Snapshot().Forced })})
+}
+
 // BenchmarkNewProcess starts a process beside many records, of which 100 are forces that were stored first. The process
 // has 10,000 other members. It reports how long ShareGroup takes, and how many of the forced keys then refuse a first call.
 func BenchmarkNewProcess(b *testing.B) {
 	b.Run("records=100000/redis", func(b *testing.B) { timeNewProcess(b, onRedis(b, redistest.Start(b)), 100_000) })
 	b.Run("records=100000/postgres", func(b *testing.B) { timeNewProcess(b, onPostgres(b), 100_000) })
-	for _, n := range []int{10_000, 20_000, 40_000} {
-		b.Run(fmt.Sprintf("records=%d/files", n), func(b *testing.B) { timeNewProcess(b, onFiles(b), n) })
-	}
+	b.Run("records=100000/files", func(b *testing.B) { timeNewProcess(b, onFiles(b), 100_000) })
 }
 
 func timeNewProcess(b *testing.B, connect connector, records int) {

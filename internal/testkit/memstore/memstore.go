@@ -69,16 +69,21 @@ func (s *Store) Swap(_ context.Context, name string, w fleet.Write) (bool, error
 	return true, nil
 }
 
-// List implements [fleet.Store].
-func (s *Store) List(ctx context.Context) (names []string, err error) {
+// List implements [fleet.Store]. Records that never expire come last.
+func (s *Store) List(ctx context.Context) ([]string, error) {
+	var expiring, lasting []string
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for name := range s.items {
-		if len(s.live(name)) > 0 && !s.items[name].unlisted {
-			names = append(names, name)
+	for name, it := range s.items {
+		switch {
+		case len(s.live(name)) == 0 || it.unlisted:
+		case it.expires.IsZero():
+			lasting = append(lasting, name)
+		default:
+			expiring = append(expiring, name)
 		}
 	}
-	return names, ctx.Err()
+	return append(expiring, lasting...), ctx.Err()
 }
 
 // Watch implements [fleet.Store].
