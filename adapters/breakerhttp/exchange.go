@@ -39,7 +39,7 @@ type exchange struct {
 	readingSince  atomic.Int64 // by clock; 0 until it lingers
 	reading       atomic.Bool  // the caller is waiting in Read
 	gotByte       atomic.Bool
-	mayPause      atomic.Bool // nothing is overdue: the body is complete, a stream that has delivered, or a long poll's
+	mayPause      atomic.Bool // nothing is overdue: the body is complete, a stream that has delivered, or one that may be quiet
 	longPoll      bool
 	isStream      bool // it has no declared length, and answers with its first byte
 }
@@ -156,7 +156,11 @@ func (x *exchange) got(data []byte) {
 			x.Done(grpcError(x.resp, trailer))
 		}
 	}
-	if !x.frames.inTrailer() && !x.gotByte.Swap(true) && x.isStream {
+	if x.gotByte.Load() || x.frames.inTrailer() {
+		return
+	}
+	x.gotByte.Store(true)
+	if x.isStream {
 		x.Answered()
 	}
 }
@@ -191,7 +195,8 @@ func (x *exchange) contextEnded() {
 func (x *exchange) readFailed(err error) {
 	isWatch := x.longPoll && !acceptsEvents(x.out)
 	due := !x.mayPause.Load() || !x.gotByte.Load() && !isWatch
-	if cause := context.Cause(x.caller); due && x.caller.Err() == context.Canceled && isDeadline(cause) && !x.upload.unsendable() {
+	cause := context.Cause(x.caller)
+	if due && x.caller.Err() == context.Canceled && isDeadline(cause) && !x.upload.unsendable() {
 		x.Fail(cause)
 	}
 	x.settle(err)

@@ -20,14 +20,21 @@ func isMalformed(req *http.Request, err error) bool {
 	if _, invalid := validator.RoundTrip(dryRun); !errors.Is(invalid, errValid) {
 		return strings.Contains(text, invalid.Error()) // another Base may accept what net/http does not
 	}
-	if hasSmallBody(req) { // it was sent unwatched, so its length is checked here
-		if dryRun.Body, err = req.GetBody(); err != nil {
-			return false
-		}
-	} else if hasBody(req) {
+	if hasBody(req) {
 		dryRun.ContentLength = 0
 	}
-	return dryRun.Write(io.Discard) != nil || badHeader.MatchString(text)
+	return dryRun.Write(io.Discard) != nil || badHeader.MatchString(text) || hasSmallBody(req) && hasWrongLength(req)
+}
+
+// hasWrongLength measures a small body, which was sent unwatched.
+func hasWrongLength(req *http.Request) bool {
+	body, err := req.GetBody()
+	if err != nil {
+		return false
+	}
+	defer body.Close()
+	n, err := io.Copy(io.Discard, io.LimitReader(body, req.ContentLength+1))
+	return err == nil && n != req.ContentLength
 }
 
 // validator stops every request that passes net/http's first checks, before it looks for a connection.

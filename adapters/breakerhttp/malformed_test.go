@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/circuitbreaker/circuitbreaker"
 )
@@ -69,10 +70,13 @@ func TestCallersFaultsAreFoundBehindAClosedConnection(t *testing.T) {
 	}{
 		"sound":           {func(*http.Request) {}, failure},
 		"sound, streamed": {func(req *http.Request) { req.GetBody = nil }, failure},
-		"URL":             {func(req *http.Request) { req.URL.RawQuery = "q=a\nb" }, ignored},
-		"URL, streamed":   {func(req *http.Request) { req.URL.RawQuery, req.GetBody = "q=a\nb", nil }, ignored},
-		"no body":         {func(req *http.Request) { req.Body = nil }, ignored},
-		"too long":        {func(req *http.Request) { req.ContentLength = 2 }, ignored},
+		"sound, no copy": {func(req *http.Request) {
+			req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(iotest.ErrReader(io.ErrClosedPipe)), nil }
+		}, failure},
+		"URL":           {func(req *http.Request) { req.URL.RawQuery = "q=a\nb" }, ignored},
+		"URL, streamed": {func(req *http.Request) { req.URL.RawQuery, req.GetBody = "q=a\nb", nil }, ignored},
+		"no body":       {func(req *http.Request) { req.Body = nil }, ignored},
+		"too long":      {func(req *http.Request) { req.ContentLength = 2 }, ignored},
 	} {
 		t.Run(name, func(t *testing.T) {
 			transport, cb := stubbed(settings{}, func(r *http.Request) (*http.Response, error) {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -51,7 +52,9 @@ func (h *hook) DialHook(next redis.DialHook) redis.DialHook {
 
 func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	s := h.sessions.take()
+	var first sync.Once
 	return func(ctx context.Context, cmd redis.Cmder) error {
+		first.Do(func() { h.sessions.withdraw(s) })
 		refused, err := h.guard(ctx, s, []redis.Cmder{cmd}, func(ctx context.Context) error { return next(ctx, cmd) })
 		if refused && (h.readsReplicas.Load() || !h.reached.Load()) {
 			return reroute{err}

@@ -53,8 +53,8 @@ func (s *session) follow(c, unit *call, cmds []redis.Cmder, err error) (goesOn b
 }
 
 // sessions tells which hook functions belong together. For each Client, Conn and Tx, go-redis asks a hook for a dial
-// function and then for three that process commands. Those that are made at the same moment cannot be told apart, and
-// share a session. TestWatchIsAdmittedWhole holds go-redis to this.
+// function and then for three that process commands; TestWatchIsAdmittedWhole holds it to that. Those that are made in
+// the same microsecond cannot be told apart, and share a session.
 type sessions struct {
 	mu      sync.Mutex
 	latest  *session
@@ -71,16 +71,22 @@ func (ss *sessions) begin() {
 	ss.awaited += functions
 }
 
+// take may give latest to a function that is made alone, as a Cluster makes one for each batch. So that its owner is
+// not left out, latest is on offer until it has run a command.
 func (ss *sessions) take() *session {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	if ss.awaited == 0 {
-		return new(session) // of one batch, as a Cluster makes for each node
+	ss.awaited = max(ss.awaited-1, 0)
+	if ss.latest == nil {
+		return new(session)
 	}
-	s := ss.latest
-	ss.awaited--
-	if ss.awaited == 0 {
-		ss.latest = nil // so that it can be collected
+	return ss.latest
+}
+
+func (ss *sessions) withdraw(s *session) {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	if ss.latest == s && ss.awaited == 0 {
+		ss.latest = nil
 	}
-	return s
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/circuitbreaker/circuitbreaker"
+	"github.com/circuitbreaker/circuitbreaker/adapters/breakerredis"
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/redistest"
 )
 
@@ -231,4 +232,21 @@ func TestWrappedBehavesAsPlain(t *testing.T) {
 			t.Errorf("seed %d: a connection was left in a transaction:\n%s", seed, clients)
 		}
 	}
+}
+
+// batchMaker asks a hook for a pipeline function just as a Tx does, which a Cluster's other goroutines may do too.
+type batchMaker struct{ redis.Hook }
+
+func (b batchMaker) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	b.ProcessPipelineHook(func(context.Context, []redis.Cmder) error { return nil })
+	return b.Hook.ProcessHook(next)
+}
+
+func TestABatchOfAClusterDoesNotSplitAWatch(t *testing.T) {
+	t.Parallel()
+	client, cb := redis.NewClient(&redis.Options{Addr: redistest.Start(t).Addr}), circuitbreaker.MustNew(settings{})
+	defer client.Close()
+	client.AddHook(batchMaker{breakerredis.Hook(cb)})
+	must(t, increment(t.Context(), client, "key", cb.ForceOpen))
+	counted(t, cb, tally{successes: 1})
 }
