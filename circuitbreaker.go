@@ -50,7 +50,6 @@ type CircuitBreaker struct {
 	recent  outage.Recent
 	ticker  *timer.Timer // nil unless a tick is due
 	ticking atomic.Bool  // ticker is not nil, for reading without mu
-	failing bool         // as the log last heard
 	limited atomic.Bool  // as outages and the log last heard
 	evicted bool         // from its group
 
@@ -63,6 +62,7 @@ type past struct {
 	history []Generation
 	backoff outage.Backoff
 	outages outage.Record
+	failing outage.Failing
 }
 
 // noPast is read in place of a past that has not been made.
@@ -123,6 +123,7 @@ func (cb *CircuitBreaker) Snapshot() Snapshot {
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
 	d := cb.state().describe()
+	recent := cb.recentCalls()
 	return Snapshot{
 		Name:       cb.name,
 		Generation: d.Generation,
@@ -133,7 +134,8 @@ func (cb *CircuitBreaker) Snapshot() Snapshot {
 		Trips:      cb.past.backoff.Trips,
 		Limit:      cb.health.Limit(),
 		Usual:      cb.usual(d),
-		Recent:     cb.recentCalls(),
+		Recent:     recent,
+		WhyClosed:  cb.whyClosed(d, d.ownPart(outage.Calls(recent))),
 	}
 }
 
@@ -287,8 +289,7 @@ func (cb *CircuitBreaker) swap(from, to state) bool {
 		cb.remember(ended)
 
 		cb.enter(to, entry{number: ended.Number + 1, now: ended.End, from: from})
-		entered := to.describe()
-		cb.announce(ended, entered, cb.updateOutage(ended.End, entered, before))
+		cb.announce(ended, before)
 		if !cb.evicted {
 			cb.armTicker()
 		}

@@ -71,6 +71,9 @@ type Snapshot struct {
 	Limit      int       // how many calls may wait for an overloaded upstream at once; 0 if there is no such limit
 	Usual      Usual
 	Recent     Recent
+	// WhyClosed says why the breaker lets calls run although a quarter or more of the recent ones have failed, such as
+	// "the others are still served". Otherwise it is empty.
+	WhyClosed string
 }
 
 // Usual is what a breaker has learned of its upstream. Both fields are zero while too little is known: before twenty

@@ -1,6 +1,7 @@
 package circuitbreaker
 
 import (
+	"slices"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/outage"
@@ -138,16 +139,23 @@ func (cb *CircuitBreaker) tick() {
 	defer cb.deliver()
 	cb.mu.Lock()
 	defer cb.mu.Unlock()
-	cb.stopTicker()
+	if cb.ticker == nil {
+		return // it was stopped while this tick waited for the lock
+	}
+	cb.ticker = nil // ticking stays set meanwhile, or calls would queue for the lock
 
-	cb.logFailing(cb.recent.Of(cb.recent.Due()-1, cb.totalCalls()))
-	cb.recent.Advance(cb.now(), cb.totalCalls())
+	totals := cb.totalCalls()
+	cb.watchFailures(cb.recent.Latest(totals))
+	cb.recent.Advance(cb.now(), totals)
 	recent := cb.recentCalls()
 	again := cb.state().onTick(recent)
 	cb.recordLimit()
-	cb.log(cb.past.outages.Tick(time.Now(), cb.outageTotals())...)
-	if again || cb.past.outages.Watching() || cb.failing || recent != (Recent{}) {
+	cb.log(cb.past.outages.Settle(time.Now(), false)...)
+	cb.log(cb.past.outages.Remind(time.Now(), cb.outageTotals())...)
+	if again || recent != (Recent{}) || cb.past.outages.Watching() || cb.past.failing.Watching() {
 		cb.armTicker()
+	} else {
+		cb.ticking.Store(false)
 	}
 }
 
@@ -184,64 +192,83 @@ func (cb *CircuitBreaker) outageTotals() outage.Totals {
 	return outage.Totals{Refused: cb.totalCalls().Rejected, Probes: cb.probes.Load(), Trips: cb.past.backoff.Trips}
 }
 
-// updateOutage brings the record up to date with d, the current state. before are the totals before that began.
-func (cb *CircuitBreaker) updateOutage(now time.Time, d description, before outage.Totals) outage.Change {
-	cb.ownPast()
-	if !d.troubled {
-		return cb.past.outages.Calm(now, before, d.afterReset)
-	}
-	cb.failing = false // the outage tells the rest
-	commanded := d.rule == RuleManual || d.rule == RuleForced
-	change := cb.past.outages.Trouble(now, d.forRecord(), commanded, before)
-	if d.rule != "" {
-		cb.past.outages.Find(d.forRecord())
-	}
-	return change
+// An update is what a new generation, or a limit that has begun or ended, means for the outage and the log.
+type update struct {
+	description // of the current state
+	change      outage.Change
+	settled     []outage.Line // the end of the outage before, if the log has yet to hear of it
+	limit       []outage.Line
 }
+
+// updateOutage brings the record up to date with the current state. before are the totals before that began, and entered
+// says whether that was just now.
+func (cb *CircuitBreaker) updateOutage(now time.Time, before outage.Totals, entered bool) (u update) {
+	cb.ownPast()
+	record := &cb.past.outages
+
+	// Calls move the limit without the breaker's lock. It is read once, and the state describes it as it was then.
+	limit := cb.health.Limit()
+	wasLimited := cb.limited.Swap(limit > 0)
+	u.description = cb.state().describe()
+
+	commanded := u.rule == RuleManual || u.rule == RuleForced
+	u.settled = record.Settle(now, commanded)
+	if u.troubled {
+		u.change = record.Trouble(now, outage.Trouble{Finding: u.forRecord(), Down: u.down, Commanded: commanded}, before)
+		cb.past.failing = outage.Failing{} // the outage tells the rest
+	} else {
+		u.change = record.Calm(now, before, entered && u.afterReset)
+	}
+	if wasLimited != (limit > 0) {
+		u.limit = []outage.Line{record.NoteLimit(limit, cb.health.LimitEvidence())}
+	}
+	return u
+}
+
+// noteFinding takes a new reason to refuse calls, within an open period.
+func (cb *CircuitBreaker) noteFinding(f finding) { cb.past.outages.Find(f.forRecord()) }
 
 // recordLimit brings the outage and the log up to date with a limit that has begun or ended within a generation.
 func (cb *CircuitBreaker) recordLimit() {
 	if cb.limited.Load() == (cb.health.Limit() > 0) {
 		return
 	}
-	d := cb.state().describe()
-	d.afterReset = false // that ended the outages before this generation, not those within it
-	change := cb.updateOutage(time.Now(), d, cb.outageTotals())
-	cb.log(cb.limitLines()...)
-	if change == outage.Ended {
-		cb.log(cb.past.outages.RecoveryLine())
+	u := cb.updateOutage(time.Now(), cb.outageTotals(), false)
+	lines := slices.Concat(u.settled, u.limit)
+	if u.change == outage.Ended {
+		lines = append(lines, cb.past.outages.RecoveryLine())
 	}
+	cb.log(lines...)
 }
 
-// limitLines tells of a limit that has begun or ended since it last ran.
-func (cb *CircuitBreaker) limitLines() []outage.Line {
-	limit := cb.health.Limit()
-	if cb.limited.Load() == (limit > 0) {
-		return nil
-	}
-	cb.limited.Store(limit > 0)
-	return []outage.Line{cb.past.outages.NoteLimit(limit, cb.health.LimitEvidence())}
-}
-
-// logFailing tells when many calls begin to fail with no outage to show for it, and when they stop.
-func (cb *CircuitBreaker) logFailing(recent outage.Calls) {
+// watchFailures takes the calls of one tick, for the log.
+func (cb *CircuitBreaker) watchFailures(latest outage.Calls) {
 	d := cb.state().describe()
-	// Failures from before this generation have had their outage.
-	recent.Failures = min(recent.Failures, d.Counts.Failures)
-	if d.troubled || cb.past.outages.Watching() || recent.Failing(cb.failing) == cb.failing {
+	latest = d.ownPart(latest)
+	worthWatching := latest.Failures > 0 && cb.settings.Load().Logger != nil || cb.past.failing.Watching()
+	if !worthWatching || d.troubled || cb.past.outages.Watching() {
 		return
 	}
-	cb.failing = !cb.failing
+	cb.ownPast()
+	cb.log(cb.past.failing.Tick(latest, func(c outage.Calls) string { return cb.whyClosed(d, c) })...)
+}
+
+// whyClosed returns why a breaker that d describes lets calls run although many of them fail, or "" if that is not so.
+func (cb *CircuitBreaker) whyClosed(d description, calls outage.Calls) string {
 	switch {
-	case !cb.failing:
-		cb.log(recent.WellLine())
+	case d.troubled || !calls.Failing():
+		return ""
 	case d.force != notForced:
-		cb.log(recent.FailingLine("it is forced to"))
+		return "it is forced to"
 	case cb.settings.Load().hasTripRule():
-		cb.log(recent.FailingLine("no trip rule is met"))
-	case recent.Successes == 0:
-		cb.log(recent.FailingLine("that is too few to go by"))
-	default:
-		cb.log(recent.FailingLine("the others are still served"))
+		return "no trip rule is met"
+	case calls.Successes == 0:
+		return "that is too few to go by"
 	}
+	return "the others are still served"
+}
+
+// ownPart returns those of the latest results that are the generation's own. Earlier failures have had their outage.
+func (d description) ownPart(latest outage.Calls) outage.Calls {
+	return outage.Calls{Successes: min(latest.Successes, d.Counts.Successes), Failures: min(latest.Failures, d.Counts.Failures)}
 }

@@ -19,7 +19,7 @@ type Transition struct {
 	From, To State // the same after Reset or a force that changes no state
 	Reason   Reason
 	Err      error      // the failure that caused it, if one did
-	Evidence string     // the figures that a decision to open rested on. It holds no error's text
+	Evidence string     // the figures that the decision to open, or a limit that stays, rested on. It holds no error's text
 	Ended    Generation // with its final counts
 	Forced   bool       // this and RetryAt describe the state entered
 	RetryAt  time.Time
@@ -89,17 +89,18 @@ func (cb *CircuitBreaker) needSubscribers() *subscribers {
 	return cb.subscribers.Load()
 }
 
-// announce queues a transition for those who are subscribed now. The breaker's lock keeps the queue in order.
-func (cb *CircuitBreaker) announce(ended Generation, entered description, change outage.Change) {
+// announce records a transition, and queues it for those who are subscribed now. The breaker's lock keeps the queue in
+// order. before are the totals without the new generation.
+func (cb *CircuitBreaker) announce(ended Generation, before outage.Totals) {
+	entered := cb.updateOutage(ended.End, before, true)
 	subs := cb.needSubscribers()
 	e := &event{cb: cb, settings: cb.settings.Load(), Transition: Transition{
 		Name: cb.name, From: ended.State, To: entered.State, Reason: entered.reason, Ended: ended,
 		Err: entered.err, Evidence: entered.Evidence, Forced: entered.force != notForced, RetryAt: entered.retryAt,
 	}}
 	var listeners []*notify.Listener[*event]
-	limitLines := cb.limitLines()
 	if e.settings.Logger != nil {
-		e.lines = append([]outage.Line{cb.transitionLine(e.Transition, change)}, limitLines...)
+		e.lines = slices.Concat(entered.settled, []outage.Line{cb.transitionLine(e.Transition, entered.change)}, entered.limit)
 		listeners = append(listeners, logListener)
 	}
 	listeners = subs.leave.AppendTo(listeners)

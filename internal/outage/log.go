@@ -30,11 +30,11 @@ func (f Finding) Attrs() (attrs []slog.Attr) {
 	return attrs
 }
 
-// TransitionLine tells an outage's start, its first relapse and its end. All between is at the debug level, apart
-// from an operator's commands.
+// TransitionLine tells an outage's start, its first trip, its first relapse and its end. All between is at the debug
+// level, apart from an operator's commands.
 func (r *Record) TransitionLine(change Change, to string, commanded bool) Line {
 	switch {
-	case change == Began:
+	case change == Began || change == Opened:
 		return Line{Level: slog.LevelWarn, Message: "circuit breaker opened"}
 	case change == Relapsed:
 		return Line{Level: slog.LevelWarn, Message: "circuit breaker opened again"}
@@ -71,12 +71,18 @@ func (r *Record) NoteLimit(limit int, evidence string) Line {
 	return line.With(slog.String("evidence", evidence))
 }
 
-// Tick returns what time alone has brought to tell: that a relapse is over for good, or that an outage still goes on.
-func (r *Record) Tick(now time.Time, totals Totals) []Line {
-	if r.Watching() && !r.lasts(now) {
-		r.final = true
-		return []Line{r.RecoveryLine()}
+// Settle ends for good an outage that has relapsed and then stayed away, and returns the line that tells of it. It
+// comes before each Trouble and Calm, since those may be earlier than the tick that would have told.
+func (r *Record) Settle(now time.Time, commanded bool) []Line {
+	if !r.Watching() || r.lasts(now) && !commanded {
+		return nil
 	}
+	r.final = true
+	return []Line{r.RecoveryLine()}
+}
+
+// Remind returns a line about an outage that still goes on, if one is due.
+func (r *Record) Remind(now time.Time, totals Totals) []Line {
 	if !r.troubled || now.Before(r.remindAt) {
 		return nil
 	}
@@ -92,20 +98,18 @@ func (r *Record) Tick(now time.Time, totals Totals) []Line {
 	return []Line{line}
 }
 
-// FailingLine tells that many calls fail, and why the breaker stays closed all the same.
-func (c Calls) FailingLine(because string) Line {
+func (c Calls) failingLine(because string) Line {
 	evidence := slog.String("evidence", c.failed()+"; it stays closed because "+because)
 	return Line{slog.LevelWarn, "calls are failing, and the circuit breaker stays closed", []slog.Attr{evidence}}
 }
 
-// WellLine follows FailingLine.
-func (c Calls) WellLine() Line {
+func (c Calls) wellLine() Line {
 	return Line{slog.LevelInfo, "calls have stopped failing", []slog.Attr{slog.String("evidence", c.failed())}}
 }
 
 func (c Calls) failed() string {
-	if c.Successes+c.Failures == 0 {
-		return "no call has ended lately"
+	if c.results() == 0 {
+		return "no call has ended for a minute"
 	}
-	return fmt.Sprintf("%d of the last %d calls failed", c.Failures, c.Successes+c.Failures)
+	return fmt.Sprintf("%d of the last %d calls failed", c.Failures, c.results())
 }

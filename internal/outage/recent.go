@@ -12,6 +12,8 @@ const Tick = 5*time.Second - 1
 // Calls counts the calls that have ended or been refused.
 type Calls struct{ Successes, Failures, Rejected uint64 }
 
+func (c Calls) results() uint64 { return c.Successes + c.Failures }
+
 func (c Calls) minus(d Calls) Calls {
 	return Calls{c.Successes - d.Successes, c.Failures - d.Failures, c.Rejected - d.Rejected}
 }
@@ -40,6 +42,9 @@ func (r *Recent) Advance(now time.Duration, totals Calls) {
 	r.due.Store(int64(due + Tick))
 }
 
+// Latest returns the calls since the last tick.
+func (r *Recent) Latest(totals Calls) Calls { return totals.minus(r.newer) }
+
 // Of returns the recent part of the totals.
 func (r *Recent) Of(now time.Duration, totals Calls) Calls {
 	return totals.minus(r.before(now, totals))
@@ -54,21 +59,4 @@ func (r *Recent) before(now time.Duration, totals Calls) Calls {
 		return r.newer
 	}
 	return totals
-}
-
-const (
-	// A closed breaker is failing from failingShare of its recent results, if those are minFailures or more, until fewer
-	// than wellShare fail. The status page and the manual's alert begin at the same share.
-	failingShare = 0.25
-	wellShare    = 0.1
-	minFailures  = 5
-)
-
-// Failing reports whether so many of the calls fail that the log should tell. was is what it last heard.
-func (c Calls) Failing(was bool) bool {
-	results := float64(c.Successes + c.Failures)
-	if was {
-		return float64(c.Failures) > wellShare*results
-	}
-	return c.Failures >= minFailures && float64(c.Failures) >= failingShare*results
 }

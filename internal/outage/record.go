@@ -45,6 +45,7 @@ type Record struct {
 	remindAt time.Time
 	limits   int // how many limits have begun in the last one
 	troubled bool
+	opened   bool // the breaker has been open in the last one
 	relapsed bool
 	final    bool // the last one cannot be taken up again
 }
@@ -56,20 +57,39 @@ type Change int
 const (
 	Unchanged Change = iota
 	Began
+	Opened   // for the first time, in an outage that began with a limit
 	Relapsed // for the first time in this outage
 	Ended
 )
 
 func (r *Record) last() *Outage { return &r.outages[len(r.outages)-1] }
 
-// Trouble notes that the breaker is open, half-open or limited. before are the totals without the trip, if this is one.
-// Trouble that an operator has commanded is no relapse.
-func (r *Record) Trouble(now time.Time, f Finding, commanded bool, before Totals) Change {
+// A Trouble is a breaker that is open, half-open or limited.
+type Trouble struct {
+	Finding        // zero if it only follows from the one before
+	Down      bool // it is more than a limit
+	Commanded bool // by an operator, which is no relapse
+}
+
+// Trouble notes t. before are the totals without the trip, if this is one.
+func (r *Record) Trouble(now time.Time, t Trouble, before Totals) Change {
+	change := r.beginOrResume(now, t, before)
+	if t.Rule != "" {
+		r.Find(t.Finding)
+	}
+	if change == Unchanged && t.Down && !r.opened {
+		change = Opened
+	}
+	r.opened = r.opened || t.Down
+	return change
+}
+
+func (r *Record) beginOrResume(now time.Time, t Trouble, before Totals) Change {
 	if r.troubled {
 		return Unchanged
 	}
 	r.troubled = true
-	if len(r.outages) > 0 && !r.final && !commanded && now.Sub(r.last().Ended) < settle {
+	if len(r.outages) > 0 && !r.final && !t.Commanded && now.Sub(r.last().Ended) < settle {
 		if r.relapsed {
 			return Unchanged
 		}
@@ -78,7 +98,7 @@ func (r *Record) Trouble(now time.Time, f Finding, commanded bool, before Totals
 	}
 	earlier := slices.Delete(r.outages, 0, max(len(r.outages)-kept, 0))
 	*r = Record{
-		outages:  append(earlier, Outage{Began: now, First: f, Latest: f}),
+		outages:  append(earlier, Outage{Began: now, First: t.Finding}),
 		before:   before,
 		remindAt: now.Add(firstReminder),
 		troubled: true,
