@@ -82,7 +82,6 @@ func (s *closedState) executeIfRoom(priority Priority, settings *Settings) (reco
 
 	if s.tally.Sampled(s.cb.health.Untimed()) {
 		admission := s.detector.Admit(s.cb.now(), s.makingRoomFor(priority), priority == PriorityEssential)
-		s.cb.noteLimit()
 		if admission.Silent != nil {
 			s.cb.free(t.slot)
 			s.trip(s.cb.newOpenBy(finding{RuleSilence, errSilent, *admission.Silent}))
@@ -348,7 +347,7 @@ func (s *closedState) getType() State { return StateClosed }
 
 func (s *closedState) describe() description {
 	d := s.describeAs(StateClosed)
-	if s.limited() {
+	if s.cb.limited.Load() {
 		d.troubled = true
 		d.rule = RuleOverload
 		d.Evidence = s.cb.health.LimitEvidence()

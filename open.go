@@ -114,6 +114,7 @@ func (s *openState) trip(to *openState) bool {
 	}
 	return s.cb.updateIfCurrent(s, func() bool {
 		s.rule = to.rule // a fleet tells a command from a health check by it
+		s.cb.noteFinding(to.finding)
 		return s.lengthen(to.endFrom(time.Now()))
 	})
 }
