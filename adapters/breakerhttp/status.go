@@ -19,7 +19,8 @@ import (
 //
 //	format  "json" or "html", in place of the Accept header
 //	q       only breakers whose name contains this, in any letter case
-//	sort    "state" (the default): open, half-open, closed; or "concern": in an outage, failing, forced, the rest
+//	only    only breakers in this state, or with this concern: outage, failing, refusing, forced, dry-run or recovered
+//	sort    "state" (the default): open, half-open, closed; or "concern", in the order above
 //	offset  how many to skip
 //	limit   how many to list at most; default: all
 func StatusHandler(breakers iter.Seq[*circuitbreaker.CircuitBreaker]) http.Handler {

@@ -1,5 +1,6 @@
-// Gateway is a small reverse proxy over three upstreams of its own, one of which comes and goes. It sends itself
-// some traffic, so that there is something to see on its status page. It listens on loopback only.
+// Gateway is a small reverse proxy over three upstreams of its own: one works, one fails half its calls, and one comes
+// and goes. It sends itself some traffic, so that there is something to see on its status page and in its log. It listens
+// on loopback only.
 //
 //	go run ./examples/gateway
 package main
@@ -47,7 +48,7 @@ func run(ctx context.Context, port int, period time.Duration, out io.Writer) err
 	upstreams := map[string]string{}
 	for name, handler := range map[string]http.Handler{
 		"users":  steady("users"),
-		"orders": steady("orders"),
+		"orders": halfFailing(steady("orders")),
 		"stock":  comingAndGoing(steady("stock"), period),
 	} {
 		addr, err := serve(ctx, &running, 0, handler)

@@ -67,6 +67,8 @@ func TestOneUpstreamComesAndGoes(t *testing.T) {
 	await(t, url+"/orders/", 200, "hello from orders")
 	await(t, url+"/stock/", 200, "hello from stock")
 	await(t, url+"/status?q=stock", 200, `"reason":"recovered"`)
+	await(t, url+"/status?q=stock", 200, `"concern":"recovered"`)
+	await(t, url+"/status?q=orders", 200, `"whyClosed":"the others are still served"`)
 	await(t, url+"/status?q=users", 200, `"trips":0`)
 	await(t, url+"/", 200, `"total":3`)
 }

@@ -5,11 +5,24 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"time"
 )
 
 func steady(name string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "hello from", name) })
+}
+
+// halfFailing fails every other call. Its breaker stays closed, and says why.
+func halfFailing(working http.Handler) http.Handler {
+	var calls atomic.Uint64
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if calls.Add(1)%2 == 0 {
+			http.Error(w, "one of two replicas is broken", http.StatusInternalServerError)
+			return
+		}
+		working.ServeHTTP(w, r)
+	})
 }
 
 // comingAndGoing works for one period, and fails for the next.

@@ -30,11 +30,16 @@ func callUntil(end string, cb *circuitbreaker.CircuitBreaker, fails func(int) bo
 	}
 }
 
-// afternoon runs six breakers from 14:05 to 14:20 UTC in virtual time.
-func afternoon(t *testing.T) *circuitbreaker.Group {
+// fixed are settings whose decisions a test can work out by hand.
+var fixed = settings{ConsecutiveFailures: 6, OpenTimeout: 2900 * time.Millisecond, MaxProbes: 1, ProbeFailures: 1}
+
+func afternoon(t *testing.T) *circuitbreaker.Group { return afternoonWith(t, fixed) }
+
+// afternoonWith runs six breakers from 14:05 to 14:20 UTC in virtual time.
+func afternoonWith(t *testing.T, s settings) *circuitbreaker.Group {
 	const end = "14:20:00"
 	time.Sleep(time.Until(at("14:05:00")))
-	group := newGroup(settings{ConsecutiveFailures: 6, OpenTimeout: 2900 * time.Millisecond, MaxProbes: 1, ProbeFailures: 1})
+	group := newGroup(s)
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	for name, fails := range map[string]func(int) bool{
@@ -51,6 +56,7 @@ func afternoon(t *testing.T) *circuitbreaker.Group {
 
 	time.Sleep(time.Until(at("14:16:00")))
 	stock := group.Get("https://stock.example")
+	configure(stock, fixed)
 	stock.TripWithCause(0, errSecret)
 	callUntil("14:19:57", stock, func(int) bool { return true })
 	time.Sleep(2500 * time.Millisecond)

@@ -147,16 +147,21 @@ func (b *browser) await(t *testing.T, expression, want string) {
 	}
 }
 
-// awaitText waits for the elements' texts, joined by "|". A no-break space counts as a space.
+// awaitText waits for the elements' texts, joined by "|". A no-break space counts as a space, and a line end as " / ".
 func (b *browser) awaitText(t *testing.T, selector, want string) {
 	t.Helper()
-	b.await(t, "[...document.querySelectorAll(`"+selector+"`)].map(e => e.textContent).join('|').replaceAll('\u00a0', ' ')", want)
+	b.await(t, "[...document.querySelectorAll(`"+selector+"`)].map(e => e.textContent).join('|').replaceAll('\u00a0', ' ').replaceAll('\\n', ' / ')", want)
 }
 
+// press takes the name of a key, perhaps after "Shift+".
 func (b *browser) press(t *testing.T, key string) {
+	const shift = 8
+	key, shifted := strings.CutPrefix(key, "Shift+")
 	code := map[string]int{"Backspace": 8, "Tab": 9, "Enter": 13}[key]
 	for _, kind := range []string{"keyDown", "keyUp"} {
-		send[object](t, b, "Input.dispatchKeyEvent", object{"type": kind, "key": key, "windowsVirtualKeyCode": code, "text": string(rune(code))})
+		send[object](t, b, "Input.dispatchKeyEvent", object{
+			"type": kind, "key": key, "windowsVirtualKeyCode": code, "text": string(rune(code)), "modifiers": map[bool]int{true: shift}[shifted],
+		})
 	}
 }
 

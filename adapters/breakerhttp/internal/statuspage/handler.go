@@ -7,6 +7,7 @@ import (
 	"math"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -43,6 +44,7 @@ func Handler(breakers iter.Seq[*circuitbreaker.CircuitBreaker]) http.Handler {
 type query struct {
 	html          bool
 	contains      string // folded
+	only          string // the name of a state or a concern
 	order         func(a, b *row) int
 	offset, limit int
 }
@@ -66,6 +68,10 @@ func parseQuery(r *http.Request) (q query, err error) {
 		return q, fmt.Errorf(`sort is %q, and must be "state" or "concern"`, sort)
 	}
 	q.contains = fold(values.Get("q"))
+	q.only = fold(values.Get("only"))
+	if q.only != "" && !slices.Contains(kinds, q.only) {
+		return q, fmt.Errorf("only is %q, and must be one of %q", q.only, kinds)
+	}
 	if q.offset, err = parseCount(values, "offset", 0); err != nil {
 		return q, err
 	}
@@ -73,8 +79,16 @@ func parseQuery(r *http.Request) (q query, err error) {
 	return q, err
 }
 
-// matches looks at a name both as it is shown, which may be with escapes, and as the program has it.
-func (q query) matches(shown, name string) bool {
+// kinds are the values of the parameter "only".
+var kinds = append([]string{"open", "half-open", "closed"}, concernNames[noConcern+1:]...)
+
+func (q query) matches(r *row) bool {
+	isKind := q.only == "" || q.only == r.snapshot.Generation.State.String() || q.only == concernNames[r.concern]
+	return isKind && q.matchesName(r.name, r.cb.Name())
+}
+
+// matchesName looks at a name both as it is shown, which may be with escapes, and as the program has it.
+func (q query) matchesName(shown, name string) bool {
 	return q.contains == "" || strings.Contains(fold(shown), q.contains) || shown != name && strings.Contains(fold(name), q.contains)
 }
 

@@ -63,11 +63,14 @@ func TestStatusJSON(t *testing.T) {
 		w := record(breakerhttp.StatusHandler(slices.Values([]*circuitbreaker.CircuitBreaker{nil, cb})), "/")
 		const want = `{
 			"time": "2000-01-01T00:00:02Z", "total": 1, "matched": 1, "states": {"open": 1, "half-open": 0, "closed": 0},
-			"concerns": {"outage": 1, "failing": 0, "forced": 0},
+			"concerns": {"outage": 1, "failing": 0, "refusing": 0, "forced": 0, "dry-run": 0, "recovered": 0},
 			"breakers": [{
 				"name": "db", "state": "open", "forced": false, "dryRun": false, "retryAt": "2000-01-01T00:00:06Z",
 				"trips": 1, "inFlight": 1, "concern": "outage", "recentFailureRate": 1,
-				"outages": [{"began": "2000-01-01T00:00:01Z", "rule": "consecutive-failures", "refused": 2, "probes": 0, "trips": 1}],
+				"recent": {"successes": 0, "failures": 1, "rejected": 2}, "usual": {"rate": 0, "latency": 0},
+				"outages": [{"began": "2000-01-01T00:00:01Z", "refused": 2, "probes": 0, "trips": 1,
+					"rule": "consecutive-failures", "evidence": "1 of the last 1 calls failed; ConsecutiveFailures is 1",
+					"latest": {"rule": "consecutive-failures", "evidence": "1 of the last 1 calls failed; ConsecutiveFailures is 1"}}],
 				"totals": {"requests": 2, "successes": 0, "failures": 1, "ignored": 0, "rejected": 2},
 				"generations": [
 					{"number": 1, "state": "closed", "reason": "new", "start": "2000-01-01T00:00:00Z", "end": "2000-01-01T00:00:01Z",
@@ -98,6 +101,9 @@ func TestStatusOrderFilterAndPaging(t *testing.T) {
 		"":                 {5, []string{"y", "z", "maple", "Apple", "b"}},
 		"sort=+Concern":    {5, []string{"maple", "y", "z", "Apple", "b"}},
 		"q=+AP+":           {2, []string{"maple", "Apple"}},
+		"only=+Open":       {2, []string{"y", "z"}},
+		"only=forced":      {1, []string{"z"}},
+		"only=outage&q=m":  {1, []string{"maple"}},
 		"q=none":           {0, nil},
 		"offset=1&limit=2": {5, []string{"z", "maple"}},
 		"offset=9":         {5, nil},
@@ -154,6 +160,7 @@ func TestStatusRequests(t *testing.T) {
 		{"GET", "/?limit=-1", "", 400, "text/plain", `limit is "-1"`},
 		{"GET", "/?offset=many", "", 400, "text/plain", `offset is "many"`},
 		{"GET", "/?sort=size", "", 400, "text/plain", `sort is "size"`},
+		{"GET", "/?only=red", "", 400, "text/plain", `only is "red"`},
 		{"POST", "/", "", 405, "text/plain", "Method Not Allowed"},
 	} {
 		w, req := httptest.NewRecorder(), httptest.NewRequest(c.method, c.target, nil)

@@ -27,6 +27,8 @@ func must[T any](v T, err error) T {
 
 func newGroup(s settings) *circuitbreaker.Group { return must(circuitbreaker.NewGroup(s, 0)) }
 
+func configure(cb *circuitbreaker.CircuitBreaker, s settings) { must(cb, cb.Configure(s)) }
+
 func awaitHalfOpen(cb *circuitbreaker.CircuitBreaker) {
 	for cb.State() != circuitbreaker.StateHalfOpen {
 		time.Sleep(time.Millisecond)

@@ -15,7 +15,6 @@ import (
 
 	"github.com/circuitbreaker/circuitbreaker"
 	"github.com/circuitbreaker/circuitbreaker/adapters/breakerhttp"
-	"github.com/circuitbreaker/circuitbreaker/internal/testkit/readingtest"
 )
 
 func servePage(t *testing.T, group *circuitbreaker.Group) string {
@@ -27,7 +26,14 @@ func TestPage(t *testing.T) {
 	b := startBrowser(t)
 	for name, test := range map[string]func(*testing.T, *browser){
 		"at a glance":           testAtAGlance,
-		"limit and dry run":     testLimitAndDryRun,
+		"dead upstream":         testDeadUpstream,
+		"present cause":         testPresentCause,
+		"dry run":               testDryRun,
+		"refusing while closed": testRefusingWhileClosed,
+		"failing while closed":  testFailingWhileClosed,
+		"recovered":             testRecovered,
+		"badges filter":         testBadgesFilter,
+		"keyboard and history":  testKeyboardAndHistory,
 		"timeline":              testTimeline,
 		"key and tap":           testKeyAndTap,
 		"fits":                  testFits,
@@ -47,43 +53,25 @@ func TestPage(t *testing.T) {
 // nth is the selector of a breaker's row, from 1.
 func nth(n int) string { return fmt.Sprintf("#breakers > tbody:nth-of-type(%d) ", n) }
 
-const essentials = ":is(.name, .state, .remarks, .since, .lasted, .why, .rate, .refused, .next):not(th, :empty)"
+const essentials = ":is(.name, .state, .remarks, .since, .lasted, .why, .passing, .shares, .next, .evidence):not(th, :empty)"
+
+const badges = "#summary :is(strong, button):not([hidden])"
 
 func testAtAGlance(t *testing.T, b *browser) {
-	rates := map[string]string{}
-	b.open(t, serveMoment(t, func(t *testing.T) *circuitbreaker.Group {
-		group := afternoon(t)
-		for cb := range group.All() {
-			rates[cb.Name()] = fmt.Sprintf("%.0f%% failing", 100*cb.RecentFailureRate())
-		}
-		return group
-	}))
-	b.awaitText(t, "title, #verdict", "2 outages, 1 failing, 1 forced · Circuit breakers|2 outages, 1 failing, 1 forced")
+	b.open(t, serveMoment(t, afternoon))
+	b.awaitText(t, "title, "+badges, "2 outages, 1 failing, 1 forced · Circuit breakers|2 outages|1 failing|1 forced|2 open|1 half-open|3 closed")
 	for i, want := range []string{
-		"https://payments.example|open|Since 14:18:28|(1 min 32 s)|Too many failures in a row|RATE|429 refused|Probe in 0.9 s",
-		"https://stock.example|half-open|Since 14:16:00|(4 min)|A health check failed|RATE|1,107 refused|1 probe running; closes on success",
-		"https://users.example|closed|No outage|RATE",
-		"https://legacy.example|open|forced|Since 14:10:00|(9 min 59 s)|Forced open|2,999 refused|Stays open until it is reset",
+		"https://payments.example|open|Since 14:18:28|(1 min 32 s)|Too many failures in a row / Latest: a probe failed|" +
+			"No call gets through|92% refused / 8% failed|Probe in 0.9 s|At 14:18:28: 6 of the last 6 calls failed; ConsecutiveFailures is 6.",
+		"https://stock.example|half-open|Since 14:16:00|(4 min)|A health check failed / Latest: a probe failed|" +
+			"Only a probe gets through|10 of 10 refused|1 probe running; closes on success",
+		"https://users.example|closed|No outage|48% failed|Stays closed because no trip rule is met",
+		"https://legacy.example|open|forced|Since 14:10:00|(9 min 59 s)|Forced open|No call gets through|100% refused|Stays open until it is reset",
 		"https://orders.example|closed|No outage",
 		"https://search.example|closed|Last ended 14:14:40",
 	} {
-		name, _, _ := strings.Cut(want, "|")
-		b.awaitText(t, nth(i+1)+essentials, strings.Replace(want, "RATE", rates[name], 1))
+		b.awaitText(t, nth(i+1)+essentials, want)
 	}
-}
-
-func testLimitAndDryRun(t *testing.T, b *browser) {
-	var limit int
-	b.open(t, serveMoment(t, func(t *testing.T) *circuitbreaker.Group {
-		group := readingtest.Special(t)
-		limit = group.Get("limited").Snapshot().Limit
-		group.Get("dry-run").Trip(8 * time.Second)
-		must(group.Get("dry-run").Allow(t.Context())).Done(nil)
-		return group
-	}))
-	b.awaitText(t, ".remarks", "dry run|limited|forced")
-	b.awaitText(t, nth(1)+":is(.refused, .next)", "1 would have been refused|Probe in 8.0 s")
-	b.awaitText(t, nth(2)+".next", fmt.Sprintf("Limited to %d calls at a time, until the upstream keeps up", limit))
 }
 
 func testTimeline(t *testing.T, b *browser) {
@@ -110,7 +98,8 @@ func testKeyAndTap(t *testing.T, b *browser) {
 	b.eval(t, `pause.focus()`)
 	b.press(t, "Tab")
 	b.press(t, "Enter")
-	b.awaitText(t, ".outages td", "14:18:28 to now (1 min 32 s)|Too many failures in a row|429|30|1")
+	b.awaitText(t, ".outages td", "14:18:28 to now (1 min 32 s)|Too many failures in a row: 6 of the last 6 calls failed; "+
+		"ConsecutiveFailures is 6 / Latest: a probe failed|429|30|1")
 	b.press(t, "Tab")
 	b.press(t, "Enter")
 	b.await(t, `[...document.querySelectorAll(".generations tbody tr")].filter(e => e.checkVisibility()).length`, "33")
@@ -144,7 +133,7 @@ func testFits(t *testing.T, b *browser) {
 func testLiveOutage(t *testing.T, b *browser) {
 	group := newGroup(settings{ConsecutiveFailures: 1, OpenTimeout: time.Millisecond, MaxProbes: 1, ProbeFailures: 1})
 	b.open(t, servePage(t, group))
-	b.awaitText(t, "#verdict, #range", "No outage|No breakers yet")
+	b.awaitText(t, badges+", #range", "No outage|0 open|0 half-open|0 closed|No breakers yet")
 
 	group.Get("a").ForceClosed()
 	cb := group.Get("b")
@@ -157,12 +146,12 @@ func testLiveOutage(t *testing.T, b *browser) {
 	}
 	outage, _ := cb.Outage()
 	b.awaitText(t, ".name, td.next", "b|The next call is a probe|a|Stays closed until it is reset")
-	b.awaitText(t, ".outages td:nth-child(n+2)", "Too many failures in a row|0|40|1")
+	b.awaitText(t, ".outages td:nth-child(n+3)", "0|40|1")
 	b.awaitText(t, nth(1)+".since", "Since "+outage.Began.UTC().Format(time.TimeOnly))
 	b.await(t, `document.activeElement.ariaLabel`, "Details of b: 1 outage")
 
 	_ = cb.Run(t.Context(), func(context.Context) error { return nil })
-	b.awaitText(t, nth(1)+".since", "Last ended "+cb.Outages()[0].Ended.UTC().Format(time.TimeOnly))
+	b.awaitText(t, nth(2)+".since", "Last ended "+cb.Outages()[0].Ended.UTC().Format(time.TimeOnly))
 }
 
 func testNamesStayText(t *testing.T, b *browser) {
@@ -260,7 +249,7 @@ func TestPageWithBadAnswers(t *testing.T) {
 		{func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, "the server does not answer"},
 	} {
 		fault.Store(&c.fault)
-		b.awaitText(t, "title, #closed, "+warning, "Not updating · Circuit breakers|Cannot get the status: "+c.cause+". What is shown is out of date.|100")
+		b.awaitText(t, "title, #states .closed, "+warning, "Not updating · Circuit breakers|Cannot get the status: "+c.cause+". What is shown is out of date.|100 closed")
 		b.await(t, `[scrollY > 1000, document.elementFromPoint(innerWidth / 2, 10).id]`, "true,problem")
 	}
 	fault.Store(nil)
@@ -274,32 +263,29 @@ func testFirstRequestFails(t *testing.T, b *browser) {
 	b.open(t, serveFaulty(t, &fault))
 	b.await(t, `document.body.innerText.trim().replace(/\s+/g, " ")`, "Cannot get the status: HTTP 502. Circuit breakers")
 	fault.Store(nil)
-	b.awaitText(t, "#report:not([hidden]) #closed, "+warning, "100")
+	b.awaitText(t, "#report:not([hidden]) #states .closed, "+warning, "100 closed")
 }
 
 func testManyBreakers(t *testing.T, b *browser) {
-	group := newGroup(settings{})
-	for i := range 10_000 {
-		group.Get(fmt.Sprintf("host-%04d", i))
-	}
+	group, url := manyHosts(t, 10_000)
 	group.Get("host-7777").ForceOpen()
-	b.open(t, servePage(t, group))
-	overview := "#open, #closed, #range, " + nth(1) + ".name"
-	b.awaitText(t, overview, "1|9,999|host-7777|1–100 of 10,000")
-	if n := must(strconv.Atoi(b.eval(t, `document.querySelectorAll("*").length`))); n > 2000 {
+	b.open(t, url)
+	overview := "#states :is(.open, .closed), " + position
+	b.awaitText(t, overview, "1 open|9,999 closed|1–100 of 10,000|host-7777")
+	if n := must(strconv.Atoi(b.eval(t, `document.querySelectorAll("*").length`))); n > 2500 {
 		t.Errorf("the page has %d elements", n)
 	}
 	b.eval(t, `next.click()`)
-	b.awaitText(t, overview, "1|9,999|host-0099|101–200 of 10,000")
+	b.awaitText(t, overview, "1 open|9,999 closed|101–200 of 10,000|host-0099")
 	b.load(t, "Page.reload", object{})
-	b.awaitText(t, overview, "1|9,999|host-0099|101–200 of 10,000")
+	b.awaitText(t, overview, "1 open|9,999 closed|101–200 of 10,000|host-0099")
 
 	b.eval(t, `filter.focus()`)
 	send[object](t, b, "Input.insertText", object{"text": "HOST-432"})
-	b.awaitText(t, overview, "1|9,999|host-4320|1–10 of 10")
+	b.awaitText(t, overview, "1 open|9,999 closed|1–10 of 10|host-4320")
 	group.Get("host-4325").ForceOpen()
-	b.awaitText(t, overview, "2|9,998|host-4325|1–10 of 10")
-	b.await(t, `[document.activeElement.value, next.disabled]`, "HOST-432,true")
+	b.awaitText(t, overview, "2 open|9,998 closed|1–10 of 10|host-4325")
+	b.await(t, `[document.activeElement.value, next.ariaDisabled]`, "HOST-432,true")
 }
 
 var screenshot = flag.String("screenshot", "", "write a picture of the status page to this PNG `file`")
@@ -310,8 +296,8 @@ func TestScreenshot(t *testing.T) {
 		t.Skip("it runs only with -screenshot")
 	}
 	b := startBrowser(t)
-	b.emulate(t, laptop, "UTC")
-	b.open(t, serveMoment(t, afternoon))
+	b.emulate(t, screen{width: 1200, height: 650}, "UTC")
+	b.open(t, serveMoment(t, func(t *testing.T) *circuitbreaker.Group { return afternoonWith(t, settings{}) }))
 	if err := os.WriteFile(*screenshot, send[struct{ Data []byte }](t, b, "Page.captureScreenshot", object{}).Data, 0o644); err != nil {
 		t.Fatal(err)
 	}

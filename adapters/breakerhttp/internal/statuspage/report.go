@@ -34,6 +34,9 @@ type breakerJSON struct {
 	Concern           concern              `json:"concern,omitzero"`
 	Limit             int                  `json:"limit,omitzero"`
 	RecentFailureRate float64              `json:"recentFailureRate"`
+	Recent            recentJSON           `json:"recent"`
+	WhyClosed         string               `json:"whyClosed,omitzero"`
+	Usual             usualJSON            `json:"usual"`
 	RetryAt           time.Time            `json:"retryAt,omitzero"`
 	Trips             uint64               `json:"trips"`
 	InFlight          uint64               `json:"inFlight"`
@@ -42,14 +45,32 @@ type breakerJSON struct {
 	Generations       []generationJSON     `json:"generations"`
 }
 
-// An outageJSON has no cause, since an error's text may hold secrets.
+type recentJSON struct {
+	Successes uint64 `json:"successes"`
+	Failures  uint64 `json:"failures"`
+	Rejected  uint64 `json:"rejected"`
+}
+
+type usualJSON struct {
+	Rate    float64 `json:"rate"`
+	Latency float64 `json:"latency"` // in seconds
+}
+
 type outageJSON struct {
-	Began   time.Time           `json:"began"`
-	Ended   time.Time           `json:"ended,omitzero"`
-	Rule    circuitbreaker.Rule `json:"rule"`
-	Refused uint64              `json:"refused"`
-	Probes  uint64              `json:"probes"`
-	Trips   uint64              `json:"trips"`
+	Began     time.Time `json:"began"`
+	Ended     time.Time `json:"ended,omitzero"`
+	Recovered time.Time `json:"recovered,omitzero"`
+	findingJSON
+	Latest  findingJSON `json:"latest"`
+	Refused uint64      `json:"refused"`
+	Probes  uint64      `json:"probes"`
+	Trips   uint64      `json:"trips"`
+}
+
+// A findingJSON has no cause, since an error's text may hold secrets.
+type findingJSON struct {
+	Rule     circuitbreaker.Rule `json:"rule"`
+	Evidence string              `json:"evidence,omitzero"`
 }
 
 type generationJSON struct {
@@ -84,7 +105,7 @@ func collect(breakers iter.Seq[*circuitbreaker.CircuitBreaker], q query) report 
 		r := readRow(cb)
 		inState[r.snapshot.Generation.State]++
 		withConcern[r.concern]++
-		if q.matches(r.name, cb.Name()) {
+		if q.matches(r) {
 			matched = append(matched, r)
 		}
 	}
@@ -133,7 +154,12 @@ func (r *row) describe(generations []generationJSON) breakerJSON {
 	}
 	outages := []outageJSON{}
 	for _, o := range r.cb.Outages() {
-		outages = append(outages, outageJSON{o.Began.UTC(), o.Ended.UTC(), o.Rule, o.Refused, o.Probes, o.Trips})
+		outages = append(outages, outageJSON{
+			Began: o.Began.UTC(), Ended: o.Ended.UTC(), Recovered: o.Recovered.UTC(),
+			findingJSON: findingJSON{o.Rule, o.Evidence},
+			Latest:      findingJSON{o.Latest.Rule, o.Latest.Evidence},
+			Refused:     o.Refused, Probes: o.Probes, Trips: o.Trips,
+		})
 	}
 	return breakerJSON{
 		Name:              r.name,
@@ -142,7 +168,10 @@ func (r *row) describe(generations []generationJSON) breakerJSON {
 		DryRun:            s.DryRun,
 		Concern:           r.concern,
 		Limit:             s.Limit,
-		RecentFailureRate: r.failureRate,
+		RecentFailureRate: r.cb.RecentFailureRate(),
+		Recent:            recentJSON(s.Recent),
+		WhyClosed:         s.WhyClosed,
+		Usual:             usualJSON{s.Usual.Rate, s.Usual.Latency.Seconds()},
 		RetryAt:           s.RetryAt.UTC(),
 		Trips:             s.Trips,
 		InFlight:          s.Totals.InFlight(),

@@ -10,11 +10,15 @@ import (
 
 // A row is what is read of every breaker, in order to count, filter and sort.
 type row struct {
-	name        string // as it is shown
-	cb          *circuitbreaker.CircuitBreaker
-	snapshot    circuitbreaker.Snapshot
-	failureRate float64
-	concern     concern
+	name     string // as it is shown
+	cb       *circuitbreaker.CircuitBreaker
+	snapshot circuitbreaker.Snapshot
+	concern  concern
+}
+
+func readRow(cb *circuitbreaker.CircuitBreaker) *row {
+	s := cb.Snapshot()
+	return &row{name: plaintext.Name(cb.Name()), cb: cb, snapshot: s, concern: concernOf(cb, s)}
 }
 
 // A concern is a reason to look at a breaker. A greater one is more urgent.
@@ -22,29 +26,51 @@ type concern int
 
 const (
 	noConcern concern = iota
+	recovered         // it is well, and its outage lasts only because it has relapsed before
+	dryRun            // it would be in an outage, or refusing
 	forced
-	failing // many calls fail, and yet there is no outage
+	refusing // many calls are refused, and yet there is no outage
+	failing  // many calls fail, likewise
 	inOutage
 )
 
-var concernNames = [...]string{forced: "forced", failing: "failing", inOutage: "outage"}
+var concernNames = [...]string{
+	recovered: "recovered", dryRun: "dry-run", forced: "forced", refusing: "refusing", failing: "failing", inOutage: "outage",
+}
 
 func (c concern) MarshalText() ([]byte, error) { return []byte(concernNames[c]), nil }
 
-// failingFrom is the failure rate at which a breaker is failing. The manual's alert has the same.
-const failingFrom = 0.25
-
-func readRow(cb *circuitbreaker.CircuitBreaker) *row {
-	r := &row{name: plaintext.Name(cb.Name()), cb: cb, snapshot: cb.Snapshot(), failureRate: cb.RecentFailureRate()}
-	switch _, outage := cb.Outage(); {
-	case r.snapshot.Forced:
-		r.concern = forced
-	case outage:
-		r.concern = inOutage
-	case r.failureRate >= failingFrom:
-		r.concern = failing
+func concernOf(cb *circuitbreaker.CircuitBreaker, s circuitbreaker.Snapshot) concern {
+	outage, lasts := cb.Outage()
+	troubled := lasts && outage.Recovered.IsZero()
+	fails := s.WhyClosed != ""
+	switch {
+	case s.Forced && troubled:
+		return forced
+	case !s.DryRun && (troubled || lasts && fails): // one that flaps keeps its place while it is closed
+		return inOutage
+	case fails:
+		return failing
+	case s.DryRun && (troubled || refusesMany(s)):
+		return dryRun
+	case refusesMany(s):
+		return refusing
+	case s.Forced:
+		return forced
+	case lasts:
+		return recovered
 	}
-	return r
+	return noConcern
+}
+
+// refusingShare is the share of recent calls from which refusals are a concern, as failures are.
+const refusingShare = 0.25
+
+// refusesMany leaves out the refusals of earlier generations, which have had their outage.
+func refusesMany(s circuitbreaker.Snapshot) bool {
+	refused := min(s.Recent.Rejected, s.Generation.Counts.Rejected)
+	calls := refused + s.Recent.Successes + s.Recent.Failures
+	return refused > 0 && float64(refused) >= refusingShare*float64(calls)
 }
 
 var stateOrder = [...]int{circuitbreaker.StateOpen: 0, circuitbreaker.StateHalfOpen: 1, circuitbreaker.StateClosed: 2}

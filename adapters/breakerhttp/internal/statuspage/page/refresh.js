@@ -5,6 +5,7 @@ const refreshEvery = second, warnAfter = 3 * second, giveUpAfter = 10 * second;
 const signInHint = "If you need to sign in again, reload the page";
 
 let offset = 0;
+let only = ""; // the state or the concern whose badge is pressed
 let timer;
 let latest; // the AbortController of the newest request
 
@@ -20,7 +21,7 @@ function withQuery(url, parameters) {
 }
 
 function jsonURL(parameters) {
-  const url = withQuery(location.href, {format: "json", q: element("filter").value, ...parameters});
+  const url = withQuery(location.href, {format: "json", q: element("filter").value, only, ...parameters});
   url.username = url.password = ""; // fetch refuses them, and the browser remembers them
   return url;
 }
@@ -49,7 +50,7 @@ async function refresh() {
     if (offset > 0 && offset >= report.matched) { // the list has shrunk
       return turnTo(Math.floor((report.matched - 1) / pageSize) * pageSize);
     }
-    show(report, offset);
+    show(report, {offset, only});
     element("json").href = jsonURL({offset: 0});
   } catch (error) {
     if (request !== latest) return;
@@ -64,27 +65,43 @@ function refreshIfWatched() {
   if (!element("pause").checked && !document.hidden) refresh();
 }
 
-function turnTo(first) {
+// turnTo lists the breakers from first on. With "pushState", Back returns to what is shown now.
+function turnTo(first, method = "replaceState") {
   offset = Math.max(first, 0);
   refresh();
-  history.replaceState(null, "", withQuery(document.URL, {q: element("filter").value, span: element("span").value, offset}));
+  history[method](null, "", withQuery(document.URL, {q: element("filter").value, span: element("span").value, only, offset}));
 }
 
-function turnPage(by) {
-  turnTo(offset + by * pageSize);
-  scrollTo(0, 0);
+function turnPage(button, by) {
+  if (button.ariaDisabled === "true") return;
+  turnTo(offset + by * pageSize, "pushState");
 }
 
-const chosen = new URLSearchParams(location.search);
-element("span").append(...spans.map(({id, label}) => new Option(`Last ${label}`, id, false, id === chosen.get("span"))));
-element("filter").value = chosen.get("q") ?? "";
-offset = Number(chosen.get("offset")); // the server has checked it
+function pressBadge(badge) {
+  if (!badge) return;
+  only = badge.value === only ? "" : badge.value;
+  turnTo(0, "pushState");
+}
+
+// followURL shows what the URL asks for. The server has checked its values.
+function followURL() {
+  const chosen = new URLSearchParams(location.search);
+  element("span").value = spans.find(span => span.id === chosen.get("span"))?.id ?? "";
+  element("filter").value = chosen.get("q") ?? "";
+  only = (chosen.get("only") ?? "").trim().toLowerCase();
+  offset = Number(chosen.get("offset"));
+  refresh();
+}
+
+element("span").append(...spans.map(({id, label}) => new Option(`Last ${label}`, id)));
 setText(element("zone"), Intl.DateTimeFormat().resolvedOptions().timeZone);
 
+element("summary").addEventListener("click", event => pressBadge(event.target.closest("button")));
 element("filter").addEventListener("input", () => turnTo(0));
 element("span").addEventListener("change", () => turnTo(offset));
-element("previous").addEventListener("click", () => turnPage(-1));
-element("next").addEventListener("click", () => turnPage(1));
+element("previous").addEventListener("click", event => turnPage(event.target, -1));
+element("next").addEventListener("click", event => turnPage(event.target, 1));
 element("pause").addEventListener("change", refreshIfWatched);
 document.addEventListener("visibilitychange", refreshIfWatched);
-refresh();
+window.addEventListener("popstate", followURL);
+followURL();

@@ -5,13 +5,13 @@ const copyOf = id => element(id).content.firstElementChild.cloneNode(true);
 
 // The spans of the timeline, each with the distance between the labels of its axis.
 const spans = [
-  {id: "5m", label: "5 minutes", length: 5 * minute, step: minute},
+  {id: "5m", label: "5 minutes", length: 5 * minute, step: 2 * minute},
   {id: "15m", label: "15 minutes", length: 15 * minute, step: 5 * minute},
-  {id: "1h", label: "hour", length: hour, step: 15 * minute},
+  {id: "1h", label: "hour", length: hour, step: 20 * minute},
   {id: "6h", label: "6 hours", length: 6 * hour, step: 2 * hour},
-  {id: "24h", label: "24 hours", length: day, step: 6 * hour},
+  {id: "24h", label: "24 hours", length: day, step: 8 * hour},
   {id: "7d", label: "7 days", length: 7 * day, step: 2 * day},
-  {id: "30d", label: "30 days", length: 30 * day, step: 7 * day},
+  {id: "30d", label: "30 days", length: 30 * day, step: 10 * day},
 ];
 
 let rows = new Map(); // the tbody of each breaker that is listed
@@ -49,20 +49,22 @@ function showAxis(span, now) {
   });
 }
 
-function showTimeline(timeline, outages, span, now) {
-  const percent = millis => `${100 * millis / span.length}%`;
-  showEach(timeline, "i", outages.filter(outage => ended(outage, now) > now - span.length), (bar, outage) => {
-    bar.className = `${outage.rule === "forced" ? "forced" : "outage"} ${outage.ended ? "ended" : ""}`;
-    bar.style.right = percent(now - ended(outage, now));
-    bar.style.width = percent(Math.min(ended(outage, now) - began(outage), span.length));
+function showTimeline(timeline, breaker, span, now) {
+  const width = millis => `${100 * millis / span.length}%`, kind = onlyWould(breaker) ? "dry-run" : "outage";
+  showEach(timeline, "i", breaker.outages.filter(outage => ended(outage, now) > now - span.length), (bar, outage) => {
+    bar.className = `${outage.rule === "forced" ? "forced" : kind} ${wellSince(outage) ? "ended" : ""}`;
+    bar.style.right = width(now - ended(outage, now));
+    bar.style.width = width(Math.min(ended(outage, now) - began(outage), span.length));
   });
 }
 
 function showDetails(details, breaker, now) {
+  setText(details.querySelector(".usual"), usual(breaker));
   setText(details.querySelector(".totals"), totals(breaker));
+  for (const heading of details.querySelectorAll(".refusals")) setText(heading, onlyWould(breaker) ? "Would have refused" : "Refused");
   showNewestFirst(details.querySelector(".outages"), breaker.outages.map(o => [
-    `${moment(began(o), now)} to ${o.ended ? moment(ended(o), now) : "now"} (${lasted(o, now)})`,
-    why(o), ...[o.refused, o.probes, o.trips].map(number),
+    `${moment(began(o), now)} to ${wellSince(o) ? moment(ended(o, now), now) : "now"} (${lasted(o, now)})`,
+    causes(o, ruleWithEvidence), ...[o.refused, o.probes, o.trips].map(number),
   ]));
   showNewestFirst(details.querySelector(".generations"), breaker.generations.map(({start, state, reason, counts: c}) => [
     moment(Date.parse(start), now), `${state} (${reason})`, ...[c.successes, c.failures, c.ignored, c.rejected].map(number),
@@ -70,21 +72,23 @@ function showDetails(details, breaker, now) {
 }
 
 function showBreaker(row, breaker, span, now) {
-  const part = name => row.querySelector(`.${name}`), outage = presentOutage(breaker);
-  row.className = `breaker ${breaker.concern ?? ""}`;
+  const part = name => row.querySelector(`.${name}`), outage = !isWatched(breaker) && presentOutage(breaker);
+  row.className = breaker.concern ? `breaker concern ${breaker.concern}` : "breaker";
   part("state").className = `state badge ${breaker.state}`;
+  part("shares").classList.toggle("many", recentCalls(breaker) >= manyCalls);
   for (const [name, text] of Object.entries({
     name: breaker.name,
     state: breaker.state,
-    remarks: [breaker.forced && "forced", breaker.limit && "limited", breaker.dryRun && "dry run"].filter(Boolean).join(", "),
+    remarks: remarks(breaker),
     since: since(breaker, now),
     lasted: outage ? `(${lasted(outage, now)})` : "",
-    why: outage ? why(outage) : "",
-    rate: failureRate(breaker),
-    refused: refusals(breaker),
+    why: outage ? causes(outage, ruleOf) : "",
+    evidence: outage ? evidence(outage, now) : "",
+    passing: passing(breaker),
+    shares: shares(breaker),
     next: whatNext(breaker, now),
   })) setText(part(name), text);
-  showTimeline(part("timeline"), breaker.outages, span, now);
+  showTimeline(part("timeline"), breaker, span, now);
 
   const button = row.querySelector("button");
   button.ariaLabel = `Details of ${breaker.name}: ${count(breaker.outages.length, "outage")}`;
@@ -111,20 +115,39 @@ function showBreakers(breakers, now) {
   showAxis(span, now);
 }
 
-function show(report, offset) {
-  const now = Date.parse(report.time), last = offset + report.breakers.length;
-  const {outage, failing, forced} = report.concerns;
-  const verdict = [outage && count(outage, "outage"), failing && `${number(failing)} failing`, forced && `${number(forced)} forced`]
-    .filter(Boolean).join(", ");
-  document.title = `${verdict && `${verdict} · `}Circuit breakers`;
-  setText(element("verdict"), verdict || "No outage");
-  for (const [state, n] of Object.entries(report.states)) setText(element(state), number(n));
-  setText(element("updated"), `Updated ${timeOfDay(now)}`);
-  setText(element("range"), report.matched ? `${number(offset + 1)}–${number(last)} of ${number(report.matched)}`
-    : report.total ? "No name matches" : "No breakers yet");
-  element("previous").disabled = offset === 0;
-  element("next").disabled = last >= report.matched;
+// showBadges draws the buttons that filter the list. Those of the concerns are hidden while they have nothing to show.
+function showBadges(report, only) {
+  function showBadge(button, kind, text) {
+    setText(button, text);
+    button.value = kind;
+    button.className = `badge ${kind}`;
+    button.ariaPressed = kind === only;
+  }
+  showEach(element("concerns"), "button", Object.keys(concerns), (button, kind) => {
+    showBadge(button, kind, concerns[kind](report.concerns[kind]));
+    button.hidden = report.concerns[kind] === 0 && kind !== only && button !== document.activeElement;
+  });
+  showEach(element("states"), "button", ["open", "half-open", "closed"], (button, kind) => {
+    showBadge(button, kind, `${number(report.states[kind])} ${kind}`);
+  });
+}
+
+function showPager(report, offset) {
+  const last = offset + report.breakers.length, none = report.total ? "No breaker matches" : "No breakers yet";
+  setText(element("range"), report.matched ? `${number(offset + 1)}–${number(last)} of ${number(report.matched)}` : none);
+  element("previous").ariaDisabled = offset === 0; // a button that is disabled would lose the focus
+  element("next").ariaDisabled = last >= report.matched;
   element("previous").hidden = element("next").hidden = report.breakers.length === report.matched;
+}
+
+function show(report, {offset, only}) {
+  const now = Date.parse(report.time);
+  const verdict = Object.keys(concerns).filter(kind => report.concerns[kind]).map(kind => concerns[kind](report.concerns[kind])).join(", ");
+  document.title = `${verdict && `${verdict} · `}Circuit breakers`;
+  element("no-outage").hidden = verdict !== "";
+  setText(element("updated"), `Updated ${timeOfDay(now)}`);
+  showBadges(report, only);
+  showPager(report, offset);
   showBreakers(report.breakers, now);
   element("report").hidden = false;
   element("problem").hidden = true;
