@@ -319,10 +319,41 @@ func TestStoreThatIsSlowButAliveIsHeard(t *testing.T) {
 	}
 }
 
+func TestStoreThatIsSlowThroughoutHasNoWriteCancelled(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.connectTo(toll{w.store, takes[[]string](0), takes[string](2 * time.Second)}, forEver)
+		g := w.addGroup(p, settings{}, 0)
+		g.Get("first").ForceOpen()
+		w.must(p.fleet.Sync(w.Context()))
+		for i := range 10 {
+			g.Get(strconv.Itoa(i)).ForceOpen()
+		}
+		w.must(p.fleet.Sync(w.Context()))
+	})
+}
+
+func TestStuckNamesTieUpFewCalls(t *testing.T) {
+	simulate(t, func(w *world) {
+		var underWay atomic.Int32
+		hang := func(ctx context.Context, _ string, _ fleet.Write) (bool, error) {
+			if n := underWay.Add(1); n > 3 {
+				w.Errorf("%d writes are under way", n)
+			}
+			defer underWay.Add(-1)
+			return false, pay(ctx, forEver)
+		}
+		g := w.addGroup(w.connectTo(quirkyStore{w.store, hang, w.store.Watch}, forEver), slowly, 0)
+		for i := range 20 {
+			member(g, strconv.Itoa(i)).fail(1)
+		}
+		time.Sleep(time.Minute)
+	})
+}
+
 func TestAnswerThatComesLateChangesNothing(t *testing.T) {
 	simulate(t, func(w *world) {
 		var late atomic.Bool
-		store := loadStore{w.store, func(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
+		store := loadStore{&wire{Store: w.store, w: w}, func(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
 			entries, now, err := w.store.Load(ctx, names)
 			if late.Swap(false) {
 				time.Sleep(4 * time.Second)
@@ -330,13 +361,15 @@ func TestAnswerThatComesLateChangesNothing(t *testing.T) {
 			return entries, now, err
 		}}
 		p := w.share(w.connectTo(store, time.Second), slowly)
-		w.did(w.admin.Trip(w.Context(), name, time.Minute))
 		synctest.Wait()
-		retryAt, record := p.Snapshot().RetryAt, w.raw()
 		late.Store(true)
+		time.Sleep(time.Second + ms) // a poll has read the record
+		w.did(w.admin.Trip(w.Context(), name, time.Minute))
+		time.Sleep(time.Second)
+		retryAt, swaps := p.Snapshot().RetryAt, w.swaps.Load()
 		time.Sleep(10 * time.Second)
-		if got := p.Snapshot().RetryAt; !got.Equal(retryAt) || w.raw() != record {
-			w.Errorf("the period's end moved by %v, and the record is %s", got.Sub(retryAt), w.raw())
+		if got := p.Snapshot().RetryAt; retryAt.IsZero() || !got.Equal(retryAt) || w.swaps.Load() != swaps {
+			w.Errorf("the period's end moved from %v to %v, with %d writes", retryAt, got, w.swaps.Load()-swaps)
 		}
 	})
 }
