@@ -139,7 +139,11 @@ func (c client) post(ctx context.Context, limit time.Duration) {
 		return
 	}
 	names := c.poster.takeAll()
-	if len(names) > 0 && !c.writeBulletin(ctx, names) {
+	if len(names) == 0 {
+		return
+	}
+	written := c.writeBulletin(ctx, names)
+	if !written {
 		c.poster.add(names...)
 	}
 }

@@ -45,7 +45,8 @@ func (f *faults) noteNoAnswer(answers uint64, err error) {
 
 // note takes the result of an operation, and reports an error unless the one before failed too.
 func (f *faults) note(failing *atomic.Bool, err error) {
-	if !failing.Swap(err != nil) && err != nil {
+	wasFailing := failing.Swap(err != nil)
+	if err != nil && !wasFailing {
 		f.deliver(err, f.tell)
 	}
 }
@@ -55,7 +56,13 @@ func (f *faults) note(failing *atomic.Bool, err error) {
 func (f *faults) noteStore(failing *atomic.Bool, err error) {
 	if err == nil {
 		failing.Store(false)
-	} else if !errors.Is(err, context.Canceled) && !failing.Load() && !f.reading.Swap(true) {
+		return
+	}
+	if errors.Is(err, context.Canceled) || failing.Load() {
+		return
+	}
+	sameFault := f.reading.Swap(true)
+	if !sameFault {
 		failing.Store(true)
 		f.deliver(err, f.tell)
 	}

@@ -43,7 +43,10 @@ func (l *link) obey(r record, c clock) bool {
 		l.ownUntil = time.Time{}
 		moved = l.open(r, c)
 	case trip && r.stamp != l.obeyed: // as on one breaker, a Trip only lengthens the period
-		moved = !c.toStore(s.RetryAt).Add(c.lag).Before(r.Until) || l.open(r, c)
+		moved = true
+		if c.toStore(s.RetryAt).Add(c.lag).Before(r.Until) {
+			moved = l.open(r, c)
+		}
 	case startOver:
 		moved = l.breaker.Move(s.Generation, hook.Target{})
 	default:
@@ -123,9 +126,12 @@ func (c clock) spread() time.Duration {
 // resume takes another's recovery. That closes a breaker which was open only on advice, and lets any other probe.
 // It does not cut short the hold of a health check.
 func (l *link) resume(c clock) bool {
+	if l.held && l.ownUntil.After(c.local) {
+		return true
+	}
 	to := hook.Target{Position: positions[tripped]}
 	if l.failingSince.IsZero() && l.probedAt.Load() == 0 {
 		to = hook.Target{Recovered: true}
 	}
-	return l.held && l.ownUntil.After(c.local) || l.breaker.Move(l.status.Generation, to)
+	return l.breaker.Move(l.status.Generation, to)
 }

@@ -31,9 +31,9 @@ type task struct {
 	name     string
 	priority priority
 	waiters  []*waiter
-	view     view // once it has been read
-	attempts int  // those that came to nothing, because the record or a breaker changed
-	rationed bool // it has taken its write from the ration
+	view     *view // once it has been read
+	attempts int   // those that came to nothing, because the record or a breaker changed
+	rationed bool  // it has taken its write from the ration
 }
 
 func newTasks(p priority, names []string) []*task {

@@ -55,6 +55,7 @@ func (f *Fleet) queueReads(tasks ...*task) {
 		if e := f.entries[t.name]; e != nil {
 			t.priority = max(t.priority, e.priority)
 		}
+		t.view = nil
 		f.reads[t.priority].waiting.push(t)
 	}
 	f.wakeUp()
@@ -134,7 +135,7 @@ func (f *Fleet) startRead(p priority) {
 		}
 		f.faults.noteAnswer()
 		for i, t := range tasks {
-			t.view = views[i]
+			t.view = &views[i]
 			f.takeUp(t)
 		}
 	})
@@ -167,7 +168,7 @@ func (f *Fleet) needless(t *task) bool {
 // takeUp acts on a record that has just been read. If that calls for a write, the task goes on to a lane of writes.
 func (f *Fleet) takeUp(t *task) {
 	if t.name == BulletinName {
-		f.readBulletin(t.view)
+		f.readBulletin(*t.view)
 		f.finish(t, nil)
 		return
 	}

@@ -28,7 +28,11 @@ func (f *Fleet) poll() {
 	f.readAllIfMissed()
 
 	f.ration = min(f.ration+rationPerPoll, maxRation)
-	if (len(batch) == 0 || !f.faults.down.Load()) && f.pollsToScan.Add(-1) <= 0 {
+	if len(batch) > 0 && f.faults.down.Load() { // with nothing to read, only a scan can find that the store is back
+		return
+	}
+	left := f.pollsToScan.Add(-1)
+	if left <= 0 {
 		f.scanAside()
 	}
 }

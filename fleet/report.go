@@ -142,5 +142,8 @@ func (l *link) reported(s hook.Status, was, r record, c clock) (opened bool) {
 		l.lastTry = c.local
 	}
 	total := uint64(r.Streak.Failures)
-	return r.Streak != was.Streak && total > s.Streak && l.breaker.JudgeStreak(s.Generation, total)
+	if r.Streak == was.Streak || total <= s.Streak {
+		return false
+	}
+	return l.breaker.JudgeStreak(s.Generation, total)
 }

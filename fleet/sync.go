@@ -21,7 +21,7 @@ var errStale = errors.New("fleet: a record keeps changing")
 // If there is a write to make, sync returns it, and step 4 comes after that. Nothing depends on why the sync came about,
 // so a lost hint or a failed sync only delays.
 func (f *Fleet) sync(t *task) *write {
-	v := t.view
+	v := *t.view
 	v.clock = v.advanced()
 	e := f.entry(v.name)
 	if e.knowsBetterThan(v) { // the task of that later read does the rest
@@ -52,11 +52,16 @@ func (f *Fleet) sync(t *task) *write {
 		f.conclude(w, w.next)
 		return nil
 	}
-	w.keep = f.keep(w)
-	if w.keep == 0 {
+	keep, rationed := f.keep(w)
+	if rationed && !t.rationed && f.ration > 0 {
+		f.ration--
+		t.rationed = true
+	}
+	if keep == 0 || rationed && !t.rationed {
 		f.conclude(w, v.record)
 		return nil
 	}
+	w.keep = keep
 	if w.next.news() == v.record.news() { // the write cannot change the advice, which so need not wait for it
 		f.follow(e, w.next, v.clock)
 	}
@@ -98,11 +103,16 @@ func (f *Fleet) mergeAndObey(v view) (e entry, obeyed bool) {
 func (f *Fleet) conclude(w *write, stands record) {
 	f.settle(w, stands)
 	opened := w.noteReported(stands)
-	if !opened && f.follow(w.entry, stands, w.view.clock) {
-		f.finish(w.task, nil)
-	} else {
+	if opened {
 		f.repeat(w.task)
+		return
 	}
+	followed := f.follow(w.entry, stands, w.view.clock)
+	if !followed {
+		f.repeat(w.task)
+		return
+	}
+	f.finish(w.task, nil)
 }
 
 // settle notes that the changes which w has merged need no further write, and posts any command among them.

@@ -57,11 +57,12 @@ func (w *write) noteReported(stands record) (opened bool) {
 	return opened
 }
 
-// keep returns how long the store should keep the record, or 0 if it should not be written.
+// keep returns how long the store should keep the record, or 0 if it should not be written, and whether the write
+// must come out of the ration.
 //
 // An unchanged record is written now and then, so that operators and new processes can find it. A group that has begun to
 // evict may have no end of keys, so apart from commands it makes records only for trips, and keeps them briefly.
-func (f *Fleet) keep(w *write) time.Duration {
+func (f *Fleet) keep(w *write) (d time.Duration, rationed bool) {
 	e, v, next := w.entry, w.view, w.next
 	retention := f.retention(w)
 	changed := next != v.record
@@ -70,29 +71,23 @@ func (f *Fleet) keep(w *write) time.Duration {
 	due := e.unlisted || expiring || retention.Truncate(time.Millisecond) > next.retention()
 	switch {
 	case !changed && (!wanted || !due):
-		return 0
+		return 0, false
 	case e.group == nil || next.Manual || next.Commanded > 0:
-		return retention
-	case !hook.GroupOf(e.group).HasEvicted() && (changed || f.takeRation(w.task)):
-		return retention
-	case changed && (len(v.data) > 0 || next.Decision == tripped && f.takeRation(w.task)):
-		return min(recent, retention)
+		return retention, false
+	case !hook.GroupOf(e.group).HasEvicted():
+		return retention, !changed
+	case changed && len(v.data) > 0:
+		return min(recent, retention), false
+	case changed && next.Decision == tripped:
+		return min(recent, retention), true
 	}
-	return 0
+	return 0, false
 }
 
 // retention is the option if that is set. Otherwise the record keeps its own, so that a program which only gives a command
 // does not cut short the memory of a job that runs rarely.
 func (f *Fleet) retention(w *write) time.Duration {
 	return cmp.Or(f.options.Retention, max(w.view.record.retention(), w.next.retention()))
-}
-
-func (f *Fleet) takeRation(t *task) bool {
-	if !t.rationed && f.ration > 0 {
-		f.ration--
-		t.rationed = true
-	}
-	return t.rationed
 }
 
 // send makes the write, unless the store has been refusing them.
@@ -150,7 +145,7 @@ func (f *Fleet) wrote(w *write, written view, hintErr error) {
 			e.result = nil
 		}
 	})
-	if later := &w.task.view; later.record == w.view.record {
+	if later := w.task.view; later.record == w.view.record {
 		later.data, later.record, later.err = written.data, written.record, nil
 	}
 	f.takeUp(w.task)

@@ -44,10 +44,12 @@ func makeFolder(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err = os.Mkdir(dir, 0o777); err == nil {
-		adoptFolder(dir, parent)
-	} else if !errors.Is(err, fs.ErrExist) { // another process may have been quicker
-		return err
+	err = os.Mkdir(dir, 0o777)
+	if errors.Is(err, fs.ErrExist) { // another process was quicker
+		return nil
 	}
-	return nil
+	if err == nil {
+		adoptFolder(dir, parent)
+	}
+	return err
 }

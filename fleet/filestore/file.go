@@ -68,7 +68,8 @@ func readFile(root *os.Root, path string) (file, error) {
 	if _, err := fmt.Fscanf(bytes.NewReader(content), header, &f.name, &expires); err != nil {
 		return file{data: content}, nil
 	}
-	if _, f.data, _ = bytes.Cut(content, []byte("\n")); expires != 0 {
+	_, f.data, _ = bytes.Cut(content, []byte("\n"))
+	if expires != 0 {
 		f.expires = time.UnixMilli(expires)
 	}
 	return f, nil
@@ -85,7 +86,8 @@ func (f file) write(root *os.Root, temp, path string, sync func(*os.File) error)
 	if err != nil {
 		return err
 	}
-	if _, err = fmt.Fprintf(w, header+"%s", f.name, expires, f.data); err == nil {
+	_, err = fmt.Fprintf(w, header+"%s", f.name, expires, f.data)
+	if err == nil {
 		err = sync(w)
 	}
 	if err := errors.Join(err, w.Close()); err != nil {
@@ -113,7 +115,8 @@ func eachFile(ctx context.Context, root *os.Root, prefix string, fn func(path st
 		if ctx.Err() != nil || !strings.HasPrefix(path, prefix) || !recordFile.MatchString(path) {
 			continue
 		}
-		switch f, err := readFile(root, path); {
+		f, err := readFile(root, path)
+		switch {
 		case err != nil:
 			unreadable = append(unreadable, err)
 		case fileOf(f.name) == path:

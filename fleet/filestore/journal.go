@@ -43,7 +43,8 @@ func (s *Store) Watch(ctx context.Context, changed func(name string)) error {
 	path := filepath.Join(s.dir, journal)
 	tick := time.NewTicker(journalPoll)
 	defer tick.Stop()
-	for read := int64(-1); ; {
+	read := int64(-1) // how much of the journal has been passed on; negative before the first look
+	for {
 		var size int64
 		info, err := os.Stat(path)
 		if err == nil {

@@ -23,8 +23,15 @@ func adoptFile(f *os.File, folder fs.FileInfo) {
 	if folder.Mode()&fs.ModeSticky != 0 {
 		mode &^= 0o022 // such a folder does not let users change each other's files
 	}
-	groupLeftOut := has.Gid != wants.Gid && f.Chown(-1, int(wants.Gid)) != nil && mode&0o040 != 0
-	ownerLeftOut := has.Uid != wants.Uid && f.Chown(int(wants.Uid), -1) != nil && wants.Uid != 0
+	var groupErr, ownerErr error
+	if has.Gid != wants.Gid {
+		groupErr = f.Chown(-1, int(wants.Gid))
+	}
+	if has.Uid != wants.Uid {
+		ownerErr = f.Chown(int(wants.Uid), -1)
+	}
+	groupLeftOut := groupErr != nil && mode&0o040 != 0
+	ownerLeftOut := ownerErr != nil && wants.Uid != 0 // root needs no rights
 	if groupLeftOut || ownerLeftOut {
 		mode |= 0o004 // so that they can read and lock it; the folder still keeps everyone else out
 	}

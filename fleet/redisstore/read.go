@@ -48,11 +48,7 @@ func (s *Store) Load(ctx context.Context, names []string) ([]fleet.Entry, time.T
 		if !refused(err) {
 			return reply, err
 		}
-		if reply, err = s.client.MGet(ctx, keys...).Result(); err != nil {
-			return nil, err
-		}
-		now, err := s.readerTime(ctx)
-		return append(reply, now.UnixMicro()), err
+		return s.loadAsReader(ctx, keys)
 	})
 	if err != nil {
 		return nil, time.Time{}, err
@@ -64,6 +60,16 @@ func (s *Store) Load(ctx context.Context, names []string) ([]fleet.Entry, time.T
 	}
 	micros, _ := reply[len(keys)].(int64)
 	return entries, time.UnixMicro(micros), nil
+}
+
+// loadAsReader gives loadScript's reply with plain commands.
+func (s *Store) loadAsReader(ctx context.Context, keys []string) ([]any, error) {
+	values, err := s.client.MGet(ctx, keys...).Result()
+	if err != nil {
+		return nil, err
+	}
+	now, err := s.readerTime(ctx)
+	return append(values, now.UnixMicro()), err
 }
 
 // List implements [fleet.Store]. The names are in order of expiry.
