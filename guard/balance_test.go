@@ -85,6 +85,15 @@ func TestBalanceLeavesABadReplicaAndComesBack(t *testing.T) {
 	}
 }
 
+func TestBalanceNeedsSlowCallWhereCallsSeldomOverlap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGroup(t, settings{SlowCall: 10 * well.latency})
+		if _, hurt := balance(t.Context(), g, 10, 5*time.Minute, replica{latency: 45 * well.latency}, well); hurt >= 0.03 {
+			t.Errorf("%.1f%% of the calls were hurt", 100*hurt)
+		}
+	})
+}
+
 func TestBalanceWeighsFailuresAgainstCallsInFlight(t *testing.T) {
 	// a has failed some of 1,000 calls, and b has calls in flight.
 	for _, c := range []struct {

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/circuitbreaker/circuitbreaker"
 )
 
 // takeJob puts the order off for longer than a try takes. So no other worker takes it meanwhile, and one that fails
@@ -20,8 +22,10 @@ RETURNING id`
 // pollInterval is the pause when the queue is empty or cannot be read.
 const pollInterval = 100 * time.Millisecond
 
-// work ships paid orders until ctx ends. It takes none from the queue while the warehouse is down.
+// work ships paid orders until ctx ends. It takes none from the queue while the warehouse is down. Customers' calls
+// come before its own, at the database too.
 func (s *service) work(ctx context.Context) {
+	ctx = circuitbreaker.WithPriority(ctx, circuitbreaker.PriorityBackground)
 	for s.awaitWarehouse(ctx) == nil {
 		var id string
 		err := s.db.QueryRowContext(ctx, takeJob).Scan(&id)

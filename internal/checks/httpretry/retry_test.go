@@ -27,6 +27,10 @@ func newClient(breakers *circuitbreaker.Group, maxWait time.Duration) *retryable
 		defer cancel()
 		return breakers.Get(refusal.Name).Wait(ctx) == nil, nil
 	}
+	client.PrepareRetry = func(req *http.Request) error {
+		*req = *req.WithContext(circuitbreaker.WithPriority(req.Context(), circuitbreaker.PriorityRetry))
+		return nil
+	}
 	return client
 }
 
@@ -76,6 +80,14 @@ func TestRefusalIsRetriedOnlyWhenTheBreakerIsReady(t *testing.T) {
 	r := newRig(t, circuitbreaker.Settings{ConsecutiveFailures: 1, OpenTimeout: time.Second}, 1, time.Minute)
 	if err := r.get(); err != nil || r.attempts > 3 {
 		t.Errorf("got %v after %d attempts, want a failure, a refusal and a success", err, r.attempts)
+	}
+}
+
+func TestRetriesKeepToTheBudget(t *testing.T) {
+	r := newRig(t, circuitbreaker.Settings{ConsecutiveFailures: 1e6}, 1e6, 0)
+	r.RetryMax = 1000
+	if err := r.get(); !errors.Is(err, circuitbreaker.ErrLimited) {
+		t.Errorf("got %v after %d attempts, want the budget's refusal", err, r.attempts)
 	}
 }
 

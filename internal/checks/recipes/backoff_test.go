@@ -3,6 +3,8 @@ package recipes
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,6 +21,7 @@ func retry[T any](ctx context.Context, cb *circuitbreaker.CircuitBreaker, fn fun
 			return value, backoff.Permanent(err)
 		}
 		value, err = circuitbreaker.Do(ctx, cb, fn)
+		ctx = circuitbreaker.WithPriority(ctx, circuitbreaker.PriorityRetry) // for the next try
 		if outcome, _ := circuitbreaker.OutcomeOf(err); outcome == circuitbreaker.Success {
 			return value, backoff.Permanent(err) // nil, or an answer such as guard.Final(errNotFound)
 		}
@@ -61,4 +64,30 @@ func TestRetry(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRetriesAddLittleLoad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const jobs = 2000
+		cb := circuitbreaker.MustNew(circuitbreaker.Settings{})
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		defer cancel()
+		var calls atomic.Int64
+		var wg sync.WaitGroup
+		for range jobs {
+			wg.Go(func() {
+				_, _ = retry(ctx, cb, func(context.Context) (bool, error) {
+					if calls.Add(1)%2 == 0 {
+						return false, errDown
+					}
+					return true, nil
+				})
+			})
+			time.Sleep(10 * time.Millisecond)
+		}
+		wg.Wait()
+		if load := float64(calls.Load()) / jobs; load < 1.1 || load > 1.3 {
+			t.Errorf("with half of the calls failing, the load is %.2f times that of the first tries", load)
+		}
+	})
 }

@@ -1,2 +1,2 @@
-// Package recipes tests the code of docs/workers.md through outages.
+// Package recipes tests the code of docs/calls.md through outages.
 package recipes

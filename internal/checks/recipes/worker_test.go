@@ -13,6 +13,7 @@ import (
 )
 
 func work(ctx context.Context, cb *circuitbreaker.CircuitBreaker, queue *Queue, handle func(context.Context, Job) error) error {
+	ctx = circuitbreaker.WithPriority(ctx, circuitbreaker.PriorityBackground)
 	for {
 		if err := cb.Wait(ctx); err != nil {
 			return err
