@@ -8,6 +8,8 @@ import (
 	"io"
 	"log"
 	"strings"
+	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker"
@@ -182,4 +184,38 @@ func ExampleGroup() {
 	// Output:
 	// eu-1 circuit breaker "db/eu-1" is open (forced)
 	// us-1 <nil>
+}
+
+// What follows is the manual's section on testing one's own code.
+
+func price(ctx context.Context, cb *circuitbreaker.CircuitBreaker) (int, error) {
+	return circuitbreaker.Do(ctx, cb, func(ctx context.Context) (int, error) { return fetchPrice(ctx, "tea") })
+}
+
+func TestYourCodeWithARefusal(t *testing.T) {
+	cb := circuitbreaker.MustNew(circuitbreaker.Settings{})
+	cb.ForceOpen()
+	_, err := price(t.Context(), cb)
+	if !errors.Is(err, circuitbreaker.ErrRejected) {
+		t.Errorf("got %v, want a refusal", err)
+	}
+}
+
+func TestYourCodeInVirtualTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cb := circuitbreaker.MustNew(circuitbreaker.Settings{})
+		for range 6 {
+			_, _ = price(t.Context(), cb) // it fails
+		}
+		wantState(t, cb, circuitbreaker.StateOpen)
+		time.Sleep(time.Second) // takes no real time
+		wantState(t, cb, circuitbreaker.StateHalfOpen)
+	})
+}
+
+func wantState(t *testing.T, cb *circuitbreaker.CircuitBreaker, want circuitbreaker.State) {
+	t.Helper()
+	if got := cb.State(); got != want {
+		t.Fatalf("the breaker is %v, want %v", got, want)
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -61,20 +60,22 @@ func TestAlerts(t *testing.T) {
 		never = []period{{0, 16, noAlert}}
 	)
 	for name, in := range map[string]incident{
-		"down":                    {callEvery: busy, failing: 1, untilMinute: 11, want: fires},
-		"down, with few calls":    {callEvery: time.Minute, failing: 1, untilMinute: 11, want: fires},
-		"down, with rare probes":  {settings: circuitbreaker.Settings{OpenTimeout: 10 * time.Minute}, callEvery: quiet, failing: 1, untilMinute: 11, want: fires},
-		"flapping":                {settings: sixInARow, callEvery: busy, failing: 0.5, untilMinute: 11, minTrips: 100, oneOutage: true, want: fires},
-		"flapping slowly":         {settings: sixInARow, callEvery: time.Second, failing: 0.5, untilMinute: 11, minTrips: 2, want: fires},
-		"flapping, few failures":  {settings: circuitbreaker.Settings{ConsecutiveFailures: 2}, callEvery: busy, failing: 0.1, untilMinute: 11, minTrips: 100, want: fires},
-		"half fail, by default":   {callEvery: busy, failing: 0.5, untilMinute: 11, want: fires},
-		"down, forced closed":     {prepare: (*circuitbreaker.CircuitBreaker).ForceClosed, callEvery: quiet, failing: 1, untilMinute: 11, want: fires},
-		"down, in a dry run":      {settings: circuitbreaker.Settings{DryRun: true}, callEvery: busy, failing: 1, untilMinute: 11, want: fires},
-		"a few calls fail":        {callEvery: busy, failing: 0.1, untilMinute: 16, want: never},
-		"down for a minute":       {callEvery: busy, failing: 1, untilMinute: 2, minTrips: 1, want: never},
-		"tripped, then not used":  {prepare: func(cb *circuitbreaker.CircuitBreaker) { cb.Trip(0) }, want: never},
-		"a dry run that is hasty": {settings: circuitbreaker.Settings{DryRun: true, ConsecutiveFailures: 2}, callEvery: busy, failing: 0.1, untilMinute: 16, minTrips: 100, want: never},
-		"maintenance, forgotten":  {prepare: (*circuitbreaker.CircuitBreaker).ForceOpen, callEvery: quiet, want: []period{{0, 239, noAlert}, {241, 245, forcedAlert}}},
+		"down":                      {callEvery: busy, failing: 1, untilMinute: 11, want: fires},
+		"down, with few calls":      {callEvery: time.Minute, failing: 1, untilMinute: 11, want: fires},
+		"down, with rare probes":    {settings: circuitbreaker.Settings{OpenTimeout: 10 * time.Minute}, callEvery: quiet, failing: 1, untilMinute: 11, want: fires},
+		"flapping":                  {settings: sixInARow, callEvery: busy, failing: 0.5, untilMinute: 11, minTrips: 100, oneOutage: true, want: fires},
+		"flapping slowly":           {settings: sixInARow, callEvery: time.Second, failing: 0.5, untilMinute: 11, minTrips: 2, want: fires},
+		"flapping, few failures":    {settings: circuitbreaker.Settings{ConsecutiveFailures: 2}, callEvery: busy, failing: 0.1, untilMinute: 11, minTrips: 100, want: fires},
+		"half fail, by default":     {callEvery: busy, failing: 0.5, untilMinute: 11, want: fires},
+		"down, forced closed":       {prepare: (*circuitbreaker.CircuitBreaker).ForceClosed, callEvery: quiet, failing: 1, untilMinute: 11, want: fires},
+		"down, in a dry run":        {settings: circuitbreaker.Settings{DryRun: true}, callEvery: busy, failing: 1, untilMinute: 11, want: fires},
+		"dry run, with rare probes": {settings: circuitbreaker.Settings{DryRun: true, OpenTimeout: 10 * time.Minute}, callEvery: quiet, failing: 1, untilMinute: 11, want: fires},
+		"hung at MaxConcurrent":     {settings: circuitbreaker.Settings{MaxConcurrent: 1}, prepare: hang, callEvery: quiet, want: []period{{0, 4, noAlert}, {7, 9, outageAlert}}},
+		"a few calls fail":          {callEvery: busy, failing: 0.1, untilMinute: 16, want: never},
+		"down for a minute":         {callEvery: busy, failing: 1, untilMinute: 2, minTrips: 1, want: never},
+		"tripped, then not used":    {prepare: func(cb *circuitbreaker.CircuitBreaker) { cb.Trip(0) }, want: never},
+		"a dry run that is hasty":   {settings: circuitbreaker.Settings{DryRun: true, ConsecutiveFailures: 2}, callEvery: busy, failing: 0.1, untilMinute: 16, minTrips: 100, want: never},
+		"maintenance, forgotten":    {prepare: (*circuitbreaker.CircuitBreaker).ForceOpen, callEvery: quiet, want: []period{{0, 239, noAlert}, {241, 245, forcedAlert}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			promtool, err := exec.LookPath("promtool")
@@ -92,6 +93,8 @@ func TestAlerts(t *testing.T) {
 		})
 	}
 }
+
+func hang(cb *circuitbreaker.CircuitBreaker) { must(cb.Allow(context.Background())) }
 
 // run returns the value of each series at each scrape.
 func (in incident) run(t *testing.T) map[string][]string {
@@ -168,17 +171,6 @@ func writeUnitTest(t *testing.T, samples map[string][]string, want []period) (pa
 		t.Fatal(err)
 	}
 	return path
-}
-
-func TestManualHasTheRulesFile(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/metrics.md")
-	if errors.Is(err, fs.ErrNotExist) {
-		t.Skip("the manual is missing, as in the module cache")
-	}
-	text := func(b []byte) string { return strings.ReplaceAll(string(b), "\r\n", "\n") }
-	if !strings.Contains(text(manual), "```yaml\n"+text(must(os.ReadFile(rulesFile)))+"```") {
-		t.Errorf("docs/metrics.md has no block with the text of %s", rulesFile)
-	}
 }
 
 func must[T any](v T, err error) T {

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+	"weak"
 
 	. "github.com/circuitbreaker/circuitbreaker"                      //nolint:revive // the tests read as the manual does
 	. "github.com/circuitbreaker/circuitbreaker/internal/testkit/rig" //nolint:revive // likewise
@@ -233,6 +235,17 @@ func TestDryRunsOutageLastsAsLongAsTheOverload(t *testing.T) {
 	}
 }
 
+func TestDryRunOverstatesTheRefusalsOfAnOverload(t *testing.T) {
+	var refused []uint64
+	for _, dryRun := range []bool{false, true} {
+		inWorld(t, Settings{DryRun: dryRun}, func(_ *testing.T, w *world) {
+			w.offer(200, 20*time.Second, w.overloadUntilLimited())
+			refused = append(refused, w.Snapshot().Totals.Rejected)
+		})
+	}
+	Between(t, refused[0], 1, refused[1])
+}
+
 // workers is an upstream that serves n calls at once, and drops a call whose caller has given up.
 func workers(n int, service time.Duration) job {
 	busy := make(chan struct{}, n)
@@ -380,4 +393,25 @@ func TestUsualIsKnownOnlyWhileItIsTrue(t *testing.T) {
 		Sleep(time.Minute)
 		Equal(t, w.Snapshot().Usual, Usual{})
 	})
+}
+
+func TestTicksStopOnceThereIsNothingToTell(t *testing.T) {
+	for name, story := range map[string]func(*world){
+		"failing": func(w *world) { w.pace(10*ms, 300, "SF") },
+		"limited": func(w *world) { w.overloadUntilLimited() },
+		"down":    func(w *world) { w.pace(10*ms, 300, "F") },
+		"watched": func(w *world) { w.pace(100*ms, 2, "FFFFFFSSSSSSSSSSSSSSSSSSSS") },
+	} {
+		inWorld(t, Settings{Logger: Quiet}, func(t *testing.T, w *world) {
+			story(w)
+			w.callers.Wait()
+			dropped := weak.Make(w.CircuitBreaker)
+			w.CircuitBreaker = nil
+			Sleep(150 * time.Second)
+			runtime.GC()
+			if dropped.Value() != nil {
+				t.Errorf("%s: a timer still holds the breaker", name)
+			}
+		})
+	}
 }
