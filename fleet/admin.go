@@ -108,7 +108,8 @@ func (a *Admin) Reset(ctx context.Context, name string) (Status, error) {
 
 func (a *Admin) command(ctx context.Context, name string, d decision, period time.Duration) (Status, error) {
 	if len(a.note) > MaxNoteSize || !utf8.ValidString(a.note) {
-		return Status{}, about(name, fmt.Errorf("the note must be valid UTF-8 of at most %d bytes, and it has %d", MaxNoteSize, len(a.note)))
+		err := fmt.Errorf("the note must be valid UTF-8 of at most %d bytes, and it has %d", MaxNoteSize, len(a.note))
+		return Status{}, about(name, err)
 	}
 	began := time.Now()
 	status, err := a.update(ctx, name, func(r record, v view) (record, error) {

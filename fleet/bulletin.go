@@ -42,7 +42,8 @@ type notice struct {
 // decodeBulletin takes data that is damaged for an empty bulletin.
 func decodeBulletin(data []byte) bulletin {
 	var b bulletin
-	if json.Unmarshal(data, &b) != nil || b.latest() > maxVersion {
+	err := json.Unmarshal(data, &b)
+	if err != nil || b.latest() > maxVersion {
 		b = bulletin{}
 	}
 	b.Format, b.Decision = format, undecided

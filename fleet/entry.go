@@ -96,7 +96,8 @@ func (f *Fleet) attach(l *link, fresh bool) error {
 		return err
 	}
 	e := f.entry(l.name)
-	if l.group == nil && slices.ContainsFunc(e.links, func(other *link) bool { return other.group == nil && other.breaker != l.breaker }) {
+	anotherLone := func(other *link) bool { return other.group == nil && other.breaker != l.breaker }
+	if l.group == nil && slices.ContainsFunc(e.links, anotherLone) {
 		return about(l.name, errors.New("this fleet already shares a breaker of that name"))
 	}
 	if !l.breaker.Attach(l) {

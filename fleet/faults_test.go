@@ -368,7 +368,7 @@ func TestWritesThatHangAreNotWaitedForOneByOne(t *testing.T) {
 			g.Get(key).ForceOpen()
 		}
 		start := time.Now()
-		if err := p.fleet.Sync(w.Context()); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > 10*time.Second {
+		if err := p.fleet.Sync(w.Context()); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > 15*time.Second {
 			w.Errorf("Sync returned %v after %v", err, time.Since(start))
 		}
 	})

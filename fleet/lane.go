@@ -12,6 +12,8 @@ const (
 	patience = 250 * time.Millisecond
 	// maxLaneCalls is how many calls a lane has under way: two that are late, and one that serves the rest.
 	maxLaneCalls = 3
+	// manyNames is how many names must fail in a row before the fault is taken for the store's, and not for theirs.
+	manyNames = 8
 )
 
 // A priority says why a name is synced. Each has one lane for reads and one for writes, so none waits for another.
@@ -28,12 +30,13 @@ const (
 
 // A task is a sync of one name, on its way through a lane of reads and perhaps one of writes.
 type task struct {
-	name     string
-	priority priority
-	waiters  []*waiter
-	view     *view // once it has been read
-	attempts int   // those that came to nothing, because the record or a breaker changed
-	rationed bool  // it has taken its write from the ration
+	name       string
+	priority   priority
+	waiters    []*waiter
+	view       *view // once it has been read
+	attempts   int   // those that came to nothing, because the record or a breaker changed
+	rationed   bool  // it has taken its write from the ration
+	crowdedOut bool  // its write has been cancelled once, to make room
 }
 
 func newTasks(p priority, names []string) []*task {
@@ -110,8 +113,9 @@ func (q *queue) takeAll() []*task { return q.take(q.len()) }
 type lane struct {
 	waiting queue // guarded by the fleet's mu
 
-	calls    []*call       // those under way, oldest first
-	lastTook time.Duration // by the last call that succeeded
+	calls       []*call       // those under way, oldest first
+	lastTook    time.Duration // by the last call that succeeded
+	failedNames int           // in the reads since then
 }
 
 // A call is one read or write that is under way.

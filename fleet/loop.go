@@ -134,6 +134,7 @@ func (f *Fleet) startRead(p priority) {
 			return
 		}
 		f.faults.noteAnswer()
+		l.failedNames = 0
 		for i, t := range tasks {
 			t.view = &views[i]
 			f.takeUp(t)
@@ -141,17 +142,20 @@ func (f *Fleet) startRead(p priority) {
 	})
 }
 
-// readFailed also fails the tasks that are waiting in the lane, as each might take as long to fail. Word of a command is
-// not lost by it.
+// readFailed also fails the tasks that are waiting in the lane if the store seems down, as each might take as long to
+// fail. Word of a command is not lost by it.
 func (f *Fleet) readFailed(l *lane, tasks []*task, answers uint64, err error) {
 	if errors.Is(err, errCrowdedOut) {
 		f.queueReads(slices.DeleteFunc(tasks, f.needless)...)
 		return
 	}
 	f.faults.noteNoAnswer(answers, err)
-	f.mu.Lock()
-	tasks = append(tasks, l.waiting.takeAll()...)
-	f.mu.Unlock()
+	l.failedNames += len(tasks)
+	if l.failedNames >= manyNames && f.faults.down.Load() {
+		f.mu.Lock()
+		tasks = append(tasks, l.waiting.takeAll()...)
+		f.mu.Unlock()
+	}
 	for _, t := range tasks {
 		if t.priority == incoming {
 			f.retries.push(&task{name: t.name, priority: incoming})

@@ -242,6 +242,40 @@ func TestCommandDoesNotWaitBehindStuckNames(t *testing.T) {
 	}
 }
 
+func TestCommandPassesANameWhoseReadsFail(t *testing.T) {
+	simulate(t, func(w *world) {
+		failing := func(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
+			if slices.Contains(names, "bad") {
+				_ = pay(ctx, ms)
+				return nil, time.Time{}, errStore
+			}
+			return w.store.Load(ctx, names)
+		}
+		p, g := w.crowd(loadStore{w.store, failing}, 1)
+		g.Get("bad").ForceOpen()
+		p.ForceOpen()
+		time.Sleep(10 * ms)
+		if !w.status().Forced {
+			w.Errorf("the record is %s", w.raw())
+		}
+	})
+}
+
+func TestStoreThatIsDownIsNotAskedForEachCommand(t *testing.T) {
+	simulate(t, func(w *world) {
+		_, g := w.crowd(w.distant(), 200)
+		w.down.Store(true)
+		for i := range 200 {
+			g.Get(strconv.Itoa(i)).ForceOpen()
+		}
+		before := w.loads.Load()
+		time.Sleep(10 * time.Second)
+		if n := w.loads.Load() - before; n > 4*(8+10) { // for each of four priorities, eight and then one in each poll
+			w.Errorf("%d reads in ten seconds", n)
+		}
+	})
+}
+
 func TestResultsPassStuckWrites(t *testing.T) {
 	simulate(t, func(w *world) {
 		p, g := w.crowd(stuckWrites(w.distant()), 100)
@@ -319,17 +353,25 @@ func TestStoreThatIsSlowButAliveIsHeard(t *testing.T) {
 	}
 }
 
-func TestStoreThatIsSlowThroughoutHasNoWriteCancelled(t *testing.T) {
-	simulate(t, func(w *world) {
-		p := w.connectTo(toll{w.store, takes[[]string](0), takes[string](2 * time.Second)}, forEver)
-		g := w.addGroup(p, settings{}, 0)
-		g.Get("first").ForceOpen()
-		w.must(p.fleet.Sync(w.Context()))
-		for i := range 10 {
-			g.Get(strconv.Itoa(i)).ForceOpen()
-		}
-		w.must(p.fleet.Sync(w.Context()))
-	})
+// forceSlowly forces n breakers through a store whose writes take d.
+func (w *world) forceSlowly(n int, d time.Duration) *process {
+	var lag atomic.Int64
+	p := w.connectTo(toll{w.store, takes[[]string](0), func(string) time.Duration { return time.Duration(lag.Load()) }}, forEver)
+	g := w.addGroup(p, settings{}, 0)
+	for i := range n {
+		g.Get(strconv.Itoa(i))
+	}
+	synctest.Wait()
+	lag.Store(int64(d))
+	for cb := range g.All() {
+		cb.ForceOpen()
+	}
+	return p
+}
+
+func TestStoreWhoseWritesAreSlowGetsEveryCommand(t *testing.T) {
+	simulate(t, func(w *world) { w.must(w.forceSlowly(20, 2*time.Second).fleet.Sync(w.Context())) })
+	simulate(t, func(w *world) { w.must(w.forceSlowly(4, 800*ms).fleet.Close()) })
 }
 
 func TestStuckNamesTieUpFewCalls(t *testing.T) {

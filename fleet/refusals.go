@@ -7,18 +7,15 @@ import (
 	"time"
 )
 
-const (
-	// manyRefused is how many refusals in a row begin the backoff. It covers only the names that were refused, until
-	// those are as many. So a slip holds back nothing, and the trouble of a few names holds back no others.
-	manyRefused = 8
-	// maxDoublings limits the wait after a refusal to 32 polls.
-	maxDoublings = 5
-)
+// maxDoublings limits the wait after a refusal to 32 polls.
+const maxDoublings = 5
 
 // refusals has writes back off, for all breakers together, while the store refuses them: as when its user may only read.
+// That begins after manyNames refusals in a row, and covers only the names that were refused until those are as many. So a
+// slip holds back nothing, and the trouble of a few names holds back no others.
 type refusals struct {
 	mu    sync.Mutex
-	names map[string]bool // refused since the last write that succeeded, up to manyRefused
+	names map[string]bool // refused since the last write that succeeded, up to manyNames
 	count int
 	last  time.Time
 	err   error
@@ -34,7 +31,7 @@ func (r *refusals) note(name string, err error) {
 	if r.names == nil {
 		r.names = map[string]bool{}
 	}
-	if len(r.names) < manyRefused {
+	if len(r.names) < manyNames {
 		r.names[name] = true
 	}
 	r.count++
@@ -46,13 +43,13 @@ func (r *refusals) note(name string, err error) {
 func (r *refusals) holdBack(w *write, poll time.Duration) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	suspect := r.names[w.view.name] || len(r.names) == manyRefused
-	if r.count < manyRefused || !suspect || w.entry.priority > repair {
+	suspect := r.names[w.view.name] || len(r.names) == manyNames
+	if r.count < manyNames || !suspect || w.entry.priority > repair {
 		return nil
 	}
 	wait := poll / 2 // the next poll's write may come a little less than a poll after this one's
 	if w.next == w.view.record {
-		wait = poll << min(r.count-manyRefused, maxDoublings)
+		wait = poll << min(r.count-manyNames, maxDoublings)
 	}
 	if time.Since(r.last) < wait {
 		return r.err

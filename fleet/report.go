@@ -128,7 +128,8 @@ func (l *link) reportCalls(r record, c clock) record {
 	}
 	if added := min(s.Streak, s.Failures-l.failures); added > 0 && idle && s.Down == (r.Decision == tripped) {
 		expiry := l.fleet.options.StreakExpiry
-		r.Streak = streak{Failures: uint32(min(r.failures(c.store, expiry)+added, maxCount)), Last: c.store, ExpiryMS: expiry.Milliseconds()}
+		total := min(r.failures(c.store, expiry)+added, maxCount)
+		r.Streak = streak{Failures: uint32(total), Last: c.store, ExpiryMS: expiry.Milliseconds()}
 	}
 	return r
 }

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -118,6 +119,10 @@ func (f *Fleet) send(l *lane, w *write) {
 			f.wrote(w, written, err)
 		case err == nil: // another process wrote first
 			f.repeat(w.task)
+		case errors.Is(err, errCrowdedOut) && len(w.task.waiters) > 0 && !w.task.crowdedOut:
+			w.task.crowdedOut = true // a caller such as Close cannot wait for the poll, and the store may only be slow
+			w.noteReported(w.entry.known)
+			f.queueReads(w.task)
 		default:
 			f.refusals.note(name, err)
 			f.faults.noteStore(&f.faults.writing, err)
