@@ -190,13 +190,17 @@ func TestSentinelFailover(t *testing.T) {
 	}
 }
 
+// dialCluster returns a client that soon gives up on a frozen node, but by itself would not look for a new master.
+func dialCluster(t *testing.T, node *redistest.Server) redis.UniversalClient {
+	return closing(t, redis.NewClusterClient(&redis.ClusterOptions{
+		Addrs: []string{node.Addr}, ReadTimeout: time.Second, MaxRedirects: 1, ClusterStateReloadInterval: time.Hour,
+	}))
+}
+
 func TestClusterOutlivesAFrozenNode(t *testing.T) {
 	t.Parallel()
 	nodes := redistest.StartCluster(t)
-	connect := func(node int) redis.UniversalClient {
-		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[node].Addr}}))
-	}
-	a, b := join(t, connect(0)), join(t, connect(2))
+	a, b := join(t, dialCluster(t, nodes[0])), join(t, dialCluster(t, nodes[2]))
 	node := redistest.Holding(nodes)
 	node.Freeze()
 	a.tripByFailures()
@@ -208,16 +212,13 @@ func TestClusterOutlivesAFrozenNode(t *testing.T) {
 func TestClusterObeysOnceAFrozenMastersReplicaTakesOver(t *testing.T) {
 	t.Parallel()
 	nodes := redistest.StartCluster(t)
-	connect := func(node *redistest.Server) redis.UniversalClient {
-		// By itself, such a client would not look for the new master within the test.
-		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{node.Addr}, ClusterStateReloadInterval: time.Hour}))
-	}
-	a := join(t, connect(nodes[0]))
+	a := join(t, dialCluster(t, nodes[0]))
+	defer a.fleet.Close() // before the replica ends, or its client would go on dialling after the test
 	master := redistest.Holding(nodes)
 	replica := redistest.AddReplica(master, nodes)
 	master.Freeze()
 	replica.Do("CLUSTER", "FAILOVER", "TAKEOVER")
-	operator := join(t, connect(replica))
+	operator := join(t, dialCluster(t, replica))
 	operator.ForceOpen()
 	a.becomes(circuitbreaker.StateOpen)
 	a.Reset()
