@@ -32,8 +32,8 @@ func (c *call) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// guard sends cmds as one call, or as a part of the call that they belong to.
-func (h *hook) guard(ctx context.Context, s *session, cmds []redis.Cmder, send func(context.Context) error) (refused bool, err error) {
+// guard sends cmds as one call, or as a part of the call that they belong to. next is nil for a pipeline.
+func (h *hook) guard(ctx context.Context, s *session, cmds []redis.Cmder, next redis.ProcessHook, send func(context.Context) error) (refused bool, err error) {
 	if outer, ok := ctx.Value(callKey{h.cb}).(*call); ok {
 		err = send(ctx)
 		if outcomeOf(err) == circuitbreaker.Failure {
@@ -42,40 +42,61 @@ func (h *hook) guard(ctx context.Context, s *session, cmds []redis.Cmder, send f
 		return false, err
 	}
 	role, unit := greatestRole(cmds), s.unit.Load()
-	var permit *circuitbreaker.Permit
-	switch {
-	case unit != nil:
-		permit = unit.permit
-	case role == housekeeping:
+	if role == housekeeping && unit == nil {
 		return false, send(ctx)
-	default:
-		permit, err = h.cb.Allow(s.prioritize(ctx))
-		if errors.Is(err, circuitbreaker.ErrRejected) {
-			return true, err
-		}
-		if err != nil {
-			return false, send(ctx) // ctx is done, but a Tx or a Conn that has its connection does not mind
-		}
-		if role == blocking {
-			permit.LongPoll()
-			h.blocked.Add(1)
-			defer h.blocked.Add(-1)
-		}
-		ctx = permit.Context()
+	}
+	c := &call{Context: ctx, hook: h, blocking: role == blocking}
+	if unit != nil {
+		c.permit = unit.permit
+	} else if err := c.admit(s.prioritize(ctx)); err != nil {
+		return true, err
+	}
+	if c.blocking {
+		h.blocked.Add(1)
+		defer h.blocked.Add(-1)
 	}
 	returned := false
 	defer func() {
 		if !returned {
-			permit.Fail(nil)
+			c.permit.Fail(nil)
 		}
 	}()
-	c := &call{Context: ctx, hook: h, permit: permit, blocking: role == blocking}
 	err = send(c)
 	result := c.result(err, cmds)
 	goesOn := s.follow(c, unit, cmds, err)
+	if result == nil && unit == nil && !goesOn && next != nil {
+		result = c.confirm(next)
+	}
 	if result != nil || !goesOn {
-		permit.Done(result)
+		c.permit.Done(result)
 	}
 	returned = true
 	return false, err
+}
+
+// admit gives c its permit, or returns the refusal. A context that is done is left to the client, since a Tx or a Conn
+// that has its connection sends the command anyway.
+func (c *call) admit(ctx context.Context) (err error) {
+	c.permit, err = c.hook.cb.Allow(ctx)
+	if err == nil {
+		if c.blocking {
+			c.permit.LongPoll()
+		}
+		c.Context = c.permit.Context()
+	} else if !errors.Is(err, circuitbreaker.ErrRejected) {
+		c.permit, err = c.hook.cb.Allow(context.WithoutCancel(ctx))
+		if err == nil {
+			c.permit.Cancel() // an error would be about the context
+		}
+	}
+	return err
+}
+
+// confirm returns the result of a command that has succeeded. Nothing tells a hook whether the client's cache answered
+// it, so a probe is judged by a PING, which only the server can answer.
+func (c *call) confirm(next redis.ProcessHook) error {
+	if !c.hook.caches.Load() || c.hook.cb.State() != circuitbreaker.StateHalfOpen {
+		return nil
+	}
+	return c.result(next(c, redis.NewStatusCmd(c, "ping")), nil)
 }

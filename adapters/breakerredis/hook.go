@@ -33,6 +33,7 @@ type hook struct {
 	blocked       atomic.Int32          // blocking commands in flight, each with a connection of the pool
 	reached       atomic.Bool           // a dial has succeeded
 	readsReplicas atomic.Bool           // a handshake has said READONLY, as on each node of a Cluster that reads from replicas
+	caches        atomic.Bool           // a handshake has said CLIENT TRACKING, as with a client-side cache
 }
 
 // DialHook refuses nothing: the pool dials in the background, and the command that waits for it is the call.
@@ -55,7 +56,7 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	var first sync.Once
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		first.Do(func() { h.sessions.withdraw(s) })
-		refused, err := h.guard(ctx, s, []redis.Cmder{cmd}, func(ctx context.Context) error { return next(ctx, cmd) })
+		refused, err := h.guard(ctx, s, []redis.Cmder{cmd}, next, func(ctx context.Context) error { return next(ctx, cmd) })
 		if refused && (h.readsReplicas.Load() || !h.reached.Load()) {
 			return reroute{err}
 		}
@@ -66,11 +67,9 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 func (h *hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	s := h.sessions.take()
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		if slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return cmd.Name() == "readonly" }) {
-			h.readsReplicas.Store(true)
-		}
+		h.noteHandshake(cmds)
 		send := func(ctx context.Context) error { return next(ctx, cmds) }
-		refused, err := h.guard(ctx, s, cmds, send)
+		refused, err := h.guard(ctx, s, cmds, nil, send)
 		if refused && h.readsReplicas.Load() && !errors.Is(err, circuitbreaker.ErrLimited) && !h.cb.Snapshot().Forced {
 			// A Cluster takes a pipeline from a dead replica to the master only after trying the replica itself.
 			return send(ctx)
@@ -81,6 +80,18 @@ func (h *hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Process
 			}
 		}
 		return err
+	}
+}
+
+// noteHandshake learns how the client is set up from what it says on a new connection.
+func (h *hook) noteHandshake(cmds []redis.Cmder) {
+	for _, cmd := range cmds {
+		switch name := cmd.Name(); {
+		case name == "readonly":
+			h.readsReplicas.Store(true)
+		case name == "client" && slices.Contains(cmd.Args(), "tracking"):
+			h.caches.Store(true)
+		}
 	}
 }
 

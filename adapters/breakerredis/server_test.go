@@ -388,3 +388,28 @@ func TestTheCallersPriorityReachesTheBreaker(t *testing.T) {
 	must(t, err)
 	counted(t, cb, tally{successes: 2})
 }
+
+func TestAHitInTheClientsCacheDoesNotCloseTheBreaker(t *testing.T) {
+	t.Parallel()
+	server, ctx := redistest.Start(t), t.Context()
+	server.Do("SET", "key", "1")
+	client, cb := guarded(t, &redis.Options{
+		Addr: server.Addr, ReadTimeout: time.Second, MaxRetries: -1, ClientSideCacheConfig: &redis.ClientSideCacheConfig{},
+	}, settings{MaxProbes: 1, OpenTimeout: time.Hour})
+	must(t, client.Get(ctx, "key").Err())
+	probe := func(want circuitbreaker.State) {
+		t.Helper()
+		cb.Trip(time.Nanosecond)
+		eventually(t, "half-open", func() bool { return cb.State() == circuitbreaker.StateHalfOpen })
+		hits := client.CSCStats().Hits
+		if value, err := client.Get(ctx, "key").Result(); value != "1" || err != nil || client.CSCStats().Hits == hits {
+			t.Fatalf("got %q, %v, and the cache has %+v", value, err, client.CSCStats())
+		}
+		if state := cb.State(); state != want {
+			t.Errorf("the breaker is %v, want %v", state, want)
+		}
+	}
+	probe(circuitbreaker.StateClosed)
+	server.Freeze()
+	probe(circuitbreaker.StateOpen)
+}

@@ -2,7 +2,6 @@ package breakerredis
 
 import (
 	"context"
-	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -33,7 +32,7 @@ func (s *session) follow(c, unit *call, cmds []redis.Cmder, err error) (goesOn b
 	for _, cmd := range cmds {
 		switch cmd.Name() {
 		case "watch", "multi":
-			goesOn = goesOn || err == nil || errors.Is(err, redis.Nil)
+			goesOn = goesOn || err == nil || len(cmds) > 1 && cmd.Err() == nil // a pipeline's error may be a later command's
 		case "exec", "discard", "unwatch":
 			goesOn = false
 		}

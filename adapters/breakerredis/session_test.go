@@ -250,3 +250,44 @@ func TestABatchOfAClusterDoesNotSplitAWatch(t *testing.T) {
 	must(t, increment(t.Context(), client, "key", cb.ForceOpen))
 	counted(t, cb, tally{successes: 1})
 }
+
+func TestAnErrorLaterInItsPipelineDoesNotUndoAWatch(t *testing.T) {
+	t.Parallel()
+	server, ctx := redistest.Start(t), t.Context()
+	server.Do("RPUSH", "list", "1")
+	client, cb := guarded(t, &redis.Options{Addr: server.Addr}, settings{})
+	for _, read := range []string{"missing", "list"} {
+		cb.Reset()
+		conn := client.Conn()
+		_, err := conn.Pipelined(ctx, func(p redis.Pipeliner) error {
+			p.Do(ctx, "WATCH", read)
+			p.Get(ctx, read)
+			return nil
+		})
+		if err == nil {
+			t.Fatalf("GET %s gave no error", read)
+		}
+		cb.ForceOpen()
+		_, err = conn.TxPipelined(ctx, func(p redis.Pipeliner) error { return p.Incr(ctx, "key").Err() })
+		must(t, err)
+		must(t, conn.Close())
+	}
+	counted(t, cb, tally{successes: 2})
+}
+
+func TestADoneContextDoesNotHideTheStartOfAUnit(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	client, cb := guarded(t, &redis.Options{Addr: redistest.Start(t).Addr}, settings{})
+	conn := client.Conn()
+	defer conn.Close()
+	must(t, conn.Ping(ctx).Err())
+	done, cancel := context.WithCancel(ctx)
+	cancel()
+	must(t, conn.Do(done, "MULTI").Err()) // a Conn that has its connection does not look at the context
+	cb.ForceOpen()
+	must(t, conn.Do(ctx, "EXEC").Err())
+	if err := conn.Incr(done, "key").Err(); !errors.Is(err, circuitbreaker.ErrRejected) {
+		t.Errorf("a write while the breaker is forced open: %v", err)
+	}
+}
