@@ -56,13 +56,18 @@ func newProvider(t *testing.T, status int, body string) (provider, *mock) {
 		w.WriteHeader(status)
 		_, _ = io.WriteString(w, body)
 	})
-	client := openai.NewClient(option.WithBaseURL(m.URL), option.WithAPIKey("test"), option.WithHTTPClient(m.Client()))
-	return provider{client, "model", circuitbreaker.MustNew(circuitbreaker.Settings{Classify: classifyOpenAI})}, m
+	return providerAt(m), m
 }
 
+func providerAt(m *mock) provider {
+	client := openai.NewClient(option.WithBaseURL(m.URL), option.WithAPIKey("test"), option.WithHTTPClient(m.Client()))
+	return provider{client, "model", circuitbreaker.MustNew(circuitbreaker.Settings{Classify: classifyOpenAI})}
+}
+
+var hello = openai.ChatCompletionNewParams{Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hello?")}}
+
 func ask(t *testing.T, providers ...provider) (text string, err error) {
-	params := openai.ChatCompletionNewParams{Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hello?")}}
-	err = chat(t.Context(), providers, params, func(chunk openai.ChatCompletionChunk) { text += chunk.Choices[0].Delta.Content })
+	err = chat(t.Context(), providers, hello, func(chunk openai.ChatCompletionChunk) { text += chunk.Choices[0].Delta.Content })
 	return text, err
 }
 
@@ -105,4 +110,40 @@ func TestOpenAIBadRequestIsNoFailure(t *testing.T) {
 		_, err := ask(t, p)
 		return err
 	})
+}
+
+func TestOpenAIProbeClosesAtItsFirstWord(t *testing.T) {
+	p, _ := newProvider(t, http.StatusOK, chunk)
+	p.cb.Trip(time.Nanosecond)
+	for p.cb.State() != circuitbreaker.StateHalfOpen {
+		time.Sleep(time.Millisecond)
+	}
+	state := p.cb.State()
+	err := chat(t.Context(), []provider{p}, hello, func(openai.ChatCompletionChunk) { state = p.cb.State() })
+	if err != nil || state != circuitbreaker.StateClosed {
+		t.Errorf("got %v, and at the first word the breaker was %v", err, state)
+	}
+}
+
+func TestOpenAICallTimeoutEndsTheRequest(t *testing.T) {
+	p := providerAt(newMock(t, func(_ http.ResponseWriter, r *http.Request) {
+		select {
+		case <-r.Context().Done():
+		case <-time.After(10 * time.Second):
+		}
+	}))
+	p.cb = circuitbreaker.MustNew(circuitbreaker.Settings{Classify: classifyOpenAI, CallTimeout: 50 * time.Millisecond})
+	if _, err := ask(t, p); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestOpenAIPanicInEmitIsIgnored(t *testing.T) {
+	p, _ := newProvider(t, http.StatusOK, chunk)
+	defer func() {
+		if v, totals := recover(), p.cb.Snapshot().Totals; v == nil || totals != (circuitbreaker.Counts{Requests: 1, Ignored: 1}) {
+			t.Errorf("recovered %v, and the breaker has %+v", v, totals)
+		}
+	}()
+	_ = chat(t.Context(), []provider{p}, hello, func(openai.ChatCompletionChunk) { panic("in the caller") })
 }
