@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 	"weak"
 
@@ -238,21 +239,22 @@ func TestDroppedBreakerIsCollected(t *testing.T) {
 		"open, period ended": func(r *Rig) { r.Trip(time.Millisecond) },
 		"probe never ends": func(r *Rig) {
 			_ = r.Configure(Settings{ProbeLease: time.Hour})
-			for r.Trip(1); r.State() == StateOpen; {
-				runtime.Gosched()
-			}
+			r.Trip(time.Millisecond)
+			Sleep(time.Second)
 			r.Admit()
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := NewRig(t, Settings{FailureRate: 0.5, CallTimeout: time.Hour})
-			use(r)
-			dropped := weak.Make(r.CircuitBreaker)
-			for deadline := time.Now().Add(20 * time.Second); dropped.Value() != nil; runtime.GC() {
-				if time.Now().After(deadline) {
-					t.Fatal("the breaker is still alive")
+			synctest.Test(t, func(t *testing.T) {
+				r := NewRig(t, Settings{FailureRate: 0.5, CallTimeout: time.Hour})
+				use(r)
+				dropped := weak.Make(r.CircuitBreaker)
+				Sleep(20 * time.Second)
+				runtime.GC()
+				if dropped.Value() != nil {
+					t.Error("the breaker is still alive")
 				}
-			}
+			})
 		})
 	}
 }
