@@ -116,7 +116,7 @@ func readTrace(path string) (trace, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close() //nolint:errcheck // it was only read
+	defer f.Close()
 	r := csv.NewReader(f)
 	r.FieldsPerRecord = 3
 	rows, err := r.ReadAll()
