@@ -1,8 +1,8 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"slices"
 	"sync"
@@ -16,11 +16,7 @@ const (
 	postTimeout = 500 * time.Millisecond
 	// maxUnposted bounds the names that wait to be posted. It is more than the bulletin holds, so losing some still tells
 	// its readers that they have missed commands.
-	maxUnposted = 200
-
-	// The most bytes that a bulletin takes beside its notices, and a notice beside its name.
-	bulletinOverhead = len(`{"format":1,"decision":"none","notices":[],"dropped":-9223372036854775808}`)
-	noticeOverhead   = len(`{"at":-9223372036854775808,"name":null},`)
+	maxUnposted = 128
 )
 
 // A bulletin lists the names that have had the latest commands. By reading it, a process finds a command at once among
@@ -62,43 +58,29 @@ func (b bulletin) with(names []string, now time.Time) ([]byte, error) {
 	for _, name := range names {
 		b.Notices = append(b.Notices, notice{At: max(b.latest()+1, now.UnixMicro()), Name: []byte(name)})
 	}
-	size := bulletinOverhead
-	for i, n := range slices.Backward(b.Notices) {
-		size += noticeOverhead + base64.StdEncoding.EncodedLen(len(n.Name))
-		if size > MaxRecordSize {
-			b.Dropped, b.Notices = n.At, b.Notices[i+1:]
-			break
+	for {
+		data, err := json.Marshal(b)
+		if len(data) <= MaxRecordSize {
+			return data, err
 		}
+		b.Dropped, b.Notices = b.Notices[0].At, b.Notices[1:]
 	}
-	return json.Marshal(b)
 }
 
 // readBulletin queues the names that are new in it. If some have come and gone unseen, it reads everything.
 func (f *Fleet) readBulletin(v view) {
 	b := decodeBulletin(v.data)
-	if !f.bulletinRead {
-		f.bulletinSeen = v.toStore(f.started).UnixMicro()
-	}
+	seen := cmp.Or(f.bulletinSeen, v.toStore(f.started).UnixMicro())
 	for _, n := range slices.Backward(b.Notices) {
-		if name := string(n.Name); n.At > f.bulletinSeen && checkName(name) == nil {
+		if name := string(n.Name); n.At > seen && checkName(name) == nil {
 			f.hear(incoming, name)
 		}
 	}
-	if b.Dropped > f.bulletinSeen {
-		f.missed = true
-		f.readAllIfMissed()
-	}
-	f.bulletinSeen, f.bulletinRead = b.latest(), true
-}
-
-// readAllIfMissed makes up for notices that were never seen, but only once in each poll, as a flood of commands would
-// have it begin again and again.
-func (f *Fleet) readAllIfMissed() {
-	if f.missed && !f.readAll {
-		f.missed, f.readAll = false, true
+	if b.Dropped > seen {
 		f.hear(advice, "")
 		f.pollsToScan.Store(0)
 	}
+	f.bulletinSeen = b.latest()
 }
 
 // A poster puts names in the bulletin, in one write for all that have gathered during the one before.
@@ -169,29 +151,13 @@ func (c client) writeBulletin(ctx context.Context, names []string) (written bool
 	return false
 }
 
-// postIfDue posts the commands that have been stored. While more of the same priority are queued it leaves that to the
-// polls, so that a flood of commands does not bring a flood of posts.
-func (f *Fleet) postIfDue() {
-	p := f.toPost
-	if p == advice {
-		return
-	}
+// announce posts a command that has been stored. While more Trips or repairs are queued it leaves that to the last of
+// them and to the polls, so that a flood of them does not bring a flood of posts.
+func (f *Fleet) announce(name string, p priority) {
+	f.poster.add(name)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.reads[p].waiting.len() == 0 && f.writes[p].waiting.len() == 0 {
-		f.toPost = advice
+	if p == ownForce || f.reads[p].waiting.len()+f.writes[p].waiting.len() == 0 {
 		signal(f.postDue)
-	}
-}
-
-// keepPosting runs on a goroutine of its own.
-func (f *Fleet) keepPosting() {
-	for {
-		select {
-		case <-f.postDue:
-			f.post(f.ctx, storeTimeout)
-		case <-f.ctx.Done():
-			return
-		}
 	}
 }

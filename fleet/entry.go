@@ -31,8 +31,7 @@ type entry struct {
 	unlisted bool                  // the store's list of names lacked this one
 }
 
-// edit changes name's entry, which it first makes if there is none, and returns a copy. A spare entry is then dropped if it
-// is of no use, or there is no room for it.
+// edit changes name's entry, which it first makes if there is none, and returns a copy. A spare entry may then be dropped.
 func (f *Fleet) edit(name string, change func(*entry)) entry {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -41,21 +40,24 @@ func (f *Fleet) edit(name string, change func(*entry)) entry {
 	}
 	e := f.entries[name]
 	change(e)
-	if len(e.links) == 0 && !f.hasRoomFor(e) {
+	if !f.keeps(e) {
 		delete(f.entries, name)
 	}
 	return *e
 }
 
-func (f *Fleet) hasRoomFor(spare *entry) bool {
-	spares, r, now := len(f.entries)-f.links, spare.known, spare.clock.store
+// keeps reports whether e has a breaker, or is a spare for which there is use and room. The caller holds f.mu.
+func (f *Fleet) keeps(e *entry) bool {
+	spares, r, now := len(f.entries)-f.links, &e.known, e.clock.store
 	switch {
-	case spare.priority > advice || r.binds(now):
+	case len(e.links) > 0:
+		return true
+	case e.priority > advice || r.binds(now):
 		return spares <= maxCommandSpares
 	case r.matters(now):
 		return spares <= maxSpares
 	}
-	return (spare.pending || r.Decision == tripped) && spares <= maxMinorSpares
+	return (e.pending || r.Decision == tripped) && spares <= maxMinorSpares
 }
 
 // knowsBetterThan reports whether e has taken up a later read than v, and knows of any force or Reset that v shows.
@@ -63,9 +65,9 @@ func (e entry) knowsBetterThan(v view) bool {
 	return v.sent.Before(e.clock.sent) && v.record.Commanded <= e.known.Commanded
 }
 
-// supersedes reports whether e has a new command to write, which an earlier copy of the entry did not.
-func (e entry) supersedes(earlier entry) bool {
-	return e.priority > repair && e.known.stamp != earlier.known.stamp
+// movedOn reports whether e has a decision or a change that an earlier copy of the entry did not.
+func (e entry) movedOn(earlier entry) bool {
+	return len(e.changes) > 0 || e.known.stamp != earlier.known.stamp
 }
 
 // dryRun reports whether the entry is only for breakers that must write nothing.

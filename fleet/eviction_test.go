@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -227,6 +228,25 @@ func TestEvictedMembersThatAwaitTheStoreAreLimited(t *testing.T) {
 		p.wire.cut.Store(false)
 		if time.Sleep(time.Second); w.listed() != 20_001 {
 			w.Errorf("the store has %d records", w.listed())
+		}
+	})
+}
+
+func TestChurnLeavesNoBacklogOfReads(t *testing.T) {
+	simulate(t, func(w *world) {
+		var read atomic.Int64
+		store := w.distant()
+		store.read = func(names []string) time.Duration {
+			read.Add(int64(len(names)))
+			return 20 * ms
+		}
+		g := w.addGroup(w.connectTo(store, forEver), slowly, 1)
+		for i := range 11_000 {
+			member(g, strconv.Itoa(i)).fail(1)
+		}
+		time.Sleep(time.Second)
+		if read.Load() > 1000+3*fleet.MaxLoad { // the trips of 1,000 evicted members are kept, and a read may have begun
+			w.Errorf("%d names were read", read.Load())
 		}
 	})
 }

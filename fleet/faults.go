@@ -52,13 +52,13 @@ func (f *faults) note(failing *atomic.Bool, err error) {
 }
 
 // noteStore is note for one use of the store. Whatever else fails before the store is next read is taken for the same
-// fault. Cancelling is no fault.
+// fault. Cancelling is no fault, also to make room.
 func (f *faults) noteStore(failing *atomic.Bool, err error) {
 	if err == nil {
 		failing.Store(false)
 		return
 	}
-	if errors.Is(err, context.Canceled) || failing.Load() {
+	if errors.Is(err, context.Canceled) || errors.Is(err, errCrowdedOut) || failing.Load() {
 		return
 	}
 	sameFault := f.reading.Swap(true)

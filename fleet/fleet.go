@@ -79,21 +79,18 @@ type Fleet struct {
 	running sync.WaitGroup
 	wake    chan struct{} // a lane may be able to start a call
 	postDue chan struct{} // names may be waiting for the bulletin
-	answers chan func()   // what to do now that a call has returned
+	scanDue chan struct{}
+	answers chan func() // what to do now that a call has returned
 
 	pollsToScan atomic.Int64
-	scanning    atomic.Bool // one that a poll began
 
 	// These belong to the goroutine that runs work.
 	writing      map[string]*write // the latest write under way for each name
+	behindWrites queue             // tasks that have been read, and go on when their name's write ends
 	retries      queue             // for the next poll
 	unpolled     []string          // the names that the polls have yet to read in this round
 	ration       int               // how many rationed writes may be made now
-	toPost       priority          // the highest of the commands that have been stored since the last post, or advice
-	bulletinRead bool
-	bulletinSeen int64 // the At of the latest notice
-	missed       bool  // some notices came and went unseen
-	readAll      bool  // every name has been queued for that reason since the last poll
+	bulletinSeen int64             // the At of the latest notice, or 0 if there was none
 
 	sharing  sync.Mutex    // held to attach a breaker or a group
 	misuse   error         // a wrong option, or errClosed
@@ -119,6 +116,7 @@ func New(store Store, o Options) *Fleet {
 		faults:  faults{onError: o.OnError},
 		wake:    make(chan struct{}, 1),
 		postDue: make(chan struct{}, 1),
+		scanDue: make(chan struct{}, 1),
 		answers: make(chan func()),
 		writing: map[string]*write{},
 		ration:  maxRation,
@@ -134,7 +132,8 @@ func New(store Store, o Options) *Fleet {
 	}
 	f.running.Go(f.work)
 	f.running.Go(f.listen)
-	f.running.Go(f.keepPosting)
+	f.whenever(f.postDue, func() { f.post(f.ctx, storeTimeout) })
+	f.whenever(f.scanDue, func() { _ = f.scan(f.ctx, f.ctx) }) // its faults go to OnError
 	return f
 }
 
@@ -162,8 +161,10 @@ func (f *Fleet) Share(ctx context.Context, cb *circuitbreaker.CircuitBreaker) er
 	if err := f.join(func() error { return f.attach(l, false) }); err != nil {
 		return err
 	}
-	synced := f.request(incoming, l.name)
-	f.waitForStore(ctx, func(brief, _ context.Context) { _ = f.await(brief, synced) })
+	waited := f.waitForStore(ctx, func(brief, _ context.Context) { _ = f.await(brief, f.request(incoming, l.name)) })
+	if !waited { // thousands may be shared in a moment, and must not be read one by one ahead of commands
+		f.enqueue(advice, l.name)
+	}
 	return nil
 }
 
@@ -205,12 +206,12 @@ func (f *Fleet) join(attach func() error) error {
 	return attach()
 }
 
-// waitForStore calls wait, unless the store is down, with a context that ends after shareTimeout and one that ends after
-// listTimeout. If the store answers no read before the first ends, both do. It then counts as down, so that a program
-// with many breakers waits for it once.
-func (f *Fleet) waitForStore(ctx context.Context, wait func(brief, patient context.Context)) {
-	if f.faults.down.Load() {
-		return
+// waitForStore calls wait, unless ctx has ended or the store is down, with a context that ends after shareTimeout and one
+// that ends after listTimeout. If the store answers no read before the first ends, both do. It then counts as down, so
+// that a program with many breakers waits for it once.
+func (f *Fleet) waitForStore(ctx context.Context, wait func(brief, patient context.Context)) (called bool) {
+	if ctx.Err() != nil || f.faults.down.Load() {
+		return false
 	}
 	patient, endPatient := context.WithTimeout(ctx, listTimeout)
 	defer endPatient()
@@ -226,6 +227,7 @@ func (f *Fleet) waitForStore(ctx context.Context, wait func(brief, patient conte
 	})
 	defer timer.Stop()
 	wait(brief, patient)
+	return true
 }
 
 // Sync writes what is pending and takes up what is stored, for every breaker, and returns the first fault. It is
@@ -245,7 +247,7 @@ func (f *Fleet) Sync(ctx context.Context) error {
 // flush syncs every name, each with the priority of what it has to write, and posts the commands.
 func (f *Fleet) flush(ctx context.Context) error {
 	began := time.Now()
-	f.refusals.tryAgain()
+	f.refusals.tryNow.Store(true)
 	err := f.await(ctx, f.request(advice, f.names()...))
 	if f.ctx.Err() == nil {
 		f.post(ctx, postLimit(began))

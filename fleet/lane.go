@@ -12,8 +12,6 @@ const (
 	patience = 250 * time.Millisecond
 	// maxLaneCalls is how many calls a lane has under way: two that are late, and one that serves the rest.
 	maxLaneCalls = 3
-	// manyNames is how many names must fail in a row before the fault is taken for the store's, and not for theirs.
-	manyNames = 8
 )
 
 // A priority says why a name is synced. Each has one lane for reads and one for writes, so none waits for another.
@@ -36,7 +34,7 @@ type task struct {
 	view       *view // once it has been read
 	attempts   int   // those that came to nothing, because the record or a breaker changed
 	rationed   bool  // it has taken its write from the ration
-	crowdedOut bool  // its write has been cancelled once, to make room
+	crowdedOut bool  // its call has been cancelled once, to make room
 }
 
 func newTasks(p priority, names []string) []*task {
@@ -45,14 +43,6 @@ func newTasks(p priority, names []string) []*task {
 		tasks[i] = &task{name: name, priority: p}
 	}
 	return tasks
-}
-
-// absorb makes t do the work of a later task too.
-func (t *task) absorb(later *task) {
-	t.priority = max(t.priority, later.priority)
-	t.waiters = append(t.waiters, later.waiters...)
-	t.view = later.view
-	t.rationed = t.rationed || later.rationed
 }
 
 // A queue holds tasks in order of arrival, one for each name. The zero value is empty.
@@ -70,9 +60,13 @@ func (q *queue) find(name string) *task {
 	return nil
 }
 
+// push adds t, or has the task that is queued for its name do the work of both.
 func (q *queue) push(t *task) {
 	if queued := q.find(t.name); queued != nil {
-		queued.absorb(t)
+		queued.priority = max(queued.priority, t.priority)
+		queued.waiters = append(queued.waiters, t.waiters...)
+		queued.view = t.view
+		queued.rationed = queued.rationed || t.rationed
 		return
 	}
 	if q.byName == nil {
@@ -89,9 +83,9 @@ func (q *queue) remove(t *task) {
 	}
 }
 
-// drop removes name's task, unless a caller waits for it.
+// drop removes name's task, unless a caller waits for it or it is for another process's command.
 func (q *queue) drop(name string) {
-	if t := q.find(name); t != nil && len(t.waiters) == 0 {
+	if t := q.find(name); t != nil && len(t.waiters) == 0 && t.priority != incoming {
 		q.remove(t)
 	}
 }
@@ -113,9 +107,9 @@ func (q *queue) takeAll() []*task { return q.take(q.len()) }
 type lane struct {
 	waiting queue // guarded by the fleet's mu
 
-	calls       []*call       // those under way, oldest first
-	lastTook    time.Duration // by the last call that succeeded
-	failedNames int           // in the reads since then
+	calls    []*call       // those under way, oldest first
+	lastTook time.Duration // by the last call that succeeded, unless the lane has been idle since
+	failed   failedNames   // in the reads since then
 }
 
 // A call is one read or write that is under way.

@@ -112,8 +112,12 @@ func (l *link) Detached() {
 	f.edit(l.name, func(e *entry) {
 		e.links = slices.DeleteFunc(slices.Clone(e.links), func(other *link) bool { return other == l })
 		f.links--
-		if len(e.links) == 0 && !e.pending {
-			f.reads[advice].waiting.drop(l.name)
+		if f.keeps(e) {
+			return
+		}
+		for p := range priorities { // its tasks go with it, so the limits on entries bound the queues too
+			f.reads[p].waiting.drop(l.name)
+			f.writes[p].waiting.drop(l.name)
 		}
 	})
 }

@@ -29,7 +29,6 @@ func (f *Fleet) work() {
 			f.startWrite(&f.writes[p])
 			f.startRead(p)
 		}
-		f.postIfDue()
 	}
 }
 
@@ -42,6 +41,20 @@ func signal(c chan struct{}) {
 	case c <- struct{}{}:
 	default:
 	}
+}
+
+// whenever runs do after each signal on due, on a goroutine of its own.
+func (f *Fleet) whenever(due chan struct{}, do func()) {
+	f.running.Go(func() {
+		for {
+			select {
+			case <-due:
+				do()
+			case <-f.ctx.Done():
+				return
+			}
+		}
+	})
 }
 
 // enqueue queues a sync of each name.
@@ -65,6 +78,9 @@ func (f *Fleet) queueReads(tasks ...*task) {
 func (f *Fleet) next(l *lane, n int) []*task {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if l.waiting.len() == 0 && len(l.calls) == 0 {
+		l.lastTook = 0
+	}
 	if l.waiting.len() == 0 || l.blocked() {
 		return nil
 	}
@@ -134,7 +150,7 @@ func (f *Fleet) startRead(p priority) {
 			return
 		}
 		f.faults.noteAnswer()
-		l.failedNames = 0
+		l.failed = nil
 		for i, t := range tasks {
 			t.view = &views[i]
 			f.takeUp(t)
@@ -143,18 +159,18 @@ func (f *Fleet) startRead(p priority) {
 }
 
 // readFailed also fails the tasks that are waiting in the lane if the store seems down, as each might take as long to
-// fail. Word of a command is not lost by it.
+// fail. The next poll tries those first. Word of a command is not lost by it.
 func (f *Fleet) readFailed(l *lane, tasks []*task, answers uint64, err error) {
-	if errors.Is(err, errCrowdedOut) {
-		f.queueReads(slices.DeleteFunc(tasks, f.needless)...)
-		return
-	}
-	f.faults.noteNoAnswer(answers, err)
-	l.failedNames += len(tasks)
-	if l.failedNames >= manyNames && f.faults.down.Load() {
-		f.mu.Lock()
-		tasks = append(tasks, l.waiting.takeAll()...)
-		f.mu.Unlock()
+	if !errors.Is(err, errCrowdedOut) {
+		f.faults.noteNoAnswer(answers, err)
+		for _, t := range tasks {
+			l.failed.add(t.name)
+		}
+		if l.failed.many() && f.faults.down.Load() {
+			f.mu.Lock()
+			tasks = append(l.waiting.takeAll(), tasks...)
+			f.mu.Unlock()
+		}
 	}
 	for _, t := range tasks {
 		if t.priority == incoming {
@@ -162,11 +178,6 @@ func (f *Fleet) readFailed(l *lane, tasks []*task, answers uint64, err error) {
 		}
 		f.finish(t, err)
 	}
-}
-
-// needless reports whether t is only advice for a name that no longer has an entry.
-func (f *Fleet) needless(t *task) bool {
-	return t.priority == advice && len(t.waiters) == 0 && !f.wants(advice, t.name)
 }
 
 // takeUp acts on a record that has just been read. If that calls for a write, the task goes on to a lane of writes.

@@ -20,12 +20,9 @@ func (f *Fleet) poll() {
 	if !f.pollFindsEveryCommand() {
 		f.enqueue(incoming, BulletinName)
 	}
-	f.enqueue(advice, batch...)
-
 	f.queueReads(f.retries.takeAll()...)
+	f.enqueue(advice, batch...)
 	signal(f.postDue)
-	f.readAll = false
-	f.readAllIfMissed()
 
 	f.ration = min(f.ration+rationPerPoll, maxRation)
 	if len(batch) > 0 && f.faults.down.Load() { // with nothing to read, only a scan can find that the store is back
@@ -33,7 +30,8 @@ func (f *Fleet) poll() {
 	}
 	left := f.pollsToScan.Add(-1)
 	if left <= 0 {
-		f.scanAside()
+		f.pollsToScan.Store(scanPolls)
+		signal(f.scanDue)
 	}
 }
 

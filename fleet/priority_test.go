@@ -489,3 +489,82 @@ func TestOneNameThatIsRefusedHoldsBackNoOthers(t *testing.T) {
 		}
 	})
 }
+
+func TestBreakersSharedWhileTheStoreIsDownHoldUpNoCommand(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.deaf.Store(true)
+		w.down.Store(true)
+		p := w.connectTo(w.distant(), time.Second)
+		for i := range 2 * fleet.MaxLoad {
+			w.must(p.fleet.Share(w.Context(), circuitbreaker.MustNew(settings{Name: strconv.Itoa(i)})))
+		}
+		w.share(p, slowly)
+		time.Sleep(3 * time.Second)
+		w.down.Store(false)
+		time.Sleep(1100 * ms)
+		for range 3 { // one of them is not in its poll's batch
+			w.forceOpen(name)
+			time.Sleep(1100 * ms)
+			w.expectForced(open, p)
+			w.did(w.admin.Reset(w.Context(), name))
+			time.Sleep(1100 * ms)
+			w.expect(closed, p)
+		}
+	})
+}
+
+func TestCommandIsNotForEverBehindANameWhoseReadsFail(t *testing.T) {
+	simulate(t, func(w *world) {
+		failing := func(ctx context.Context, names []string) ([]fleet.Entry, time.Time, error) {
+			if slices.Contains(names, "bad") {
+				_ = pay(ctx, ms)
+				return nil, time.Time{}, errStore
+			}
+			return w.store.Load(ctx, names)
+		}
+		p := w.share(w.connectTo(loadStore{w.store, failing}, time.Second), slowly)
+		bad := circuitbreaker.MustNew(settings{Name: "bad"})
+		w.must(p.fleet.Share(w.Context(), bad))
+		bad.ForceOpen()
+		time.Sleep(time.Minute)
+		bad.ForceOpen()
+		p.ForceOpen()
+		time.Sleep(1100 * ms)
+		if !w.status().Forced {
+			w.Errorf("the record is %s", w.raw())
+		}
+	})
+}
+
+func TestSyncReturnsWhileCallsKeepFailing(t *testing.T) {
+	simulate(t, func(w *world) {
+		store := w.distant()
+		store.write = takes[string](50 * ms)
+		p := w.share(w.connectTo(store, time.Second), settings{ConsecutiveFailures: 1_000_000})
+		w.traffic(p, 5*ms, broken)
+		time.Sleep(time.Second)
+		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
+		defer cancel()
+		w.must(p.fleet.Sync(ctx))
+		if got, most := w.status().Failures, p.Snapshot().Totals.Failures; got < 200 || got > most {
+			w.Errorf("%d of %d failures are stored, want the 200 from before Sync and none twice", got, most)
+		}
+	})
+}
+
+func TestWriteThatWasSlowLongAgoHoldsUpNoCommand(t *testing.T) {
+	simulate(t, func(w *world) {
+		var lag atomic.Int64
+		store := toll{w.store, takes[[]string](0), func(string) time.Duration { return time.Duration(lag.Swap(0)) }}
+		p, g := w.crowd(stuckWrites(store), 1)
+		lag.Store(int64(4 * time.Second))
+		p.ForceClosed()
+		time.Sleep(time.Minute)
+		g.Get("stuck").ForceOpen()
+		p.ForceOpen()
+		time.Sleep(300 * ms)
+		if w.status().State != open {
+			w.Errorf("the record is %s", w.raw())
+		}
+	})
+}

@@ -3,22 +3,38 @@ package fleet
 import (
 	"context"
 	"errors"
-	"sync"
+	"slices"
+	"sync/atomic"
 	"time"
 )
 
-// maxDoublings limits the wait after a refusal to 32 polls.
-const maxDoublings = 5
+const (
+	// manyNames is how many names must fail in a row before the fault is taken for the store's, and not for theirs.
+	manyNames = 8
+	// maxDoublings limits the wait after a refusal to 32 polls.
+	maxDoublings = 5
+)
+
+// failedNames are the different names that have failed since a call last succeeded, up to manyNames.
+type failedNames []string
+
+func (n failedNames) many() bool { return len(n) == manyNames }
+
+func (n *failedNames) add(name string) {
+	if !n.many() && !slices.Contains(*n, name) {
+		*n = append(*n, name)
+	}
+}
 
 // refusals has writes back off, for all breakers together, while the store refuses them: as when its user may only read.
 // That begins after manyNames refusals in a row, and covers only the names that were refused until those are as many. So a
 // slip holds back nothing, and the trouble of a few names holds back no others.
 type refusals struct {
-	mu    sync.Mutex
-	names map[string]bool // refused since the last write that succeeded, up to manyNames
-	count int
-	last  time.Time
-	err   error
+	names  failedNames
+	count  int // since the last write that succeeded
+	last   time.Time
+	err    error
+	tryNow atomic.Bool // Sync or Close has been called since the last refusal
 }
 
 // note takes the error of a write. One that only took too long is no refusal: it may have waited for its name's lock.
@@ -26,25 +42,17 @@ func (r *refusals) note(name string, err error) {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.names == nil {
-		r.names = map[string]bool{}
-	}
-	if len(r.names) < manyNames {
-		r.names[name] = true
-	}
+	r.names.add(name)
 	r.count++
 	r.last, r.err = time.Now(), err
+	r.tryNow.Store(false)
 }
 
 // holdBack returns the last refusal if it is too soon to try w. A new command is always tried. Of other changes, one is
 // tried in each poll. For a write that only renews a record, the wait doubles with each refusal.
 func (r *refusals) holdBack(w *write, poll time.Duration) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	suspect := r.names[w.view.name] || len(r.names) == manyNames
-	if r.count < manyNames || !suspect || w.entry.priority > repair {
+	suspect := r.names.many() || slices.Contains(r.names, w.view.name)
+	if r.count < manyNames || !suspect || w.entry.priority > repair || r.tryNow.Load() {
 		return nil
 	}
 	wait := poll / 2 // the next poll's write may come a little less than a poll after this one's
@@ -55,17 +63,4 @@ func (r *refusals) holdBack(w *write, poll time.Duration) error {
 		return r.err
 	}
 	return nil
-}
-
-// tryAgain lets the next write be tried at once.
-func (r *refusals) tryAgain() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.last = time.Time{}
-}
-
-func (r *refusals) reset() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.names, r.count = nil, 0
 }

@@ -14,17 +14,6 @@ const (
 	maxScan = 20_000
 )
 
-// scanAside starts a scan, unless the last one that it started is still running.
-func (f *Fleet) scanAside() {
-	if f.scanning.Swap(true) {
-		return
-	}
-	f.running.Go(func() {
-		defer f.scanning.Store(false)
-		_ = f.scan(f.ctx, f.ctx) // its faults have gone to OnError
-	})
-}
-
 // scan compares the store's list of names with the entries, and syncs the keys that groups have yet to use. Once brief has
 // ended it stops after the forces, and leaves the rest to a scan at the next poll.
 func (f *Fleet) scan(brief, ctx context.Context) error {

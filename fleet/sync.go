@@ -42,10 +42,13 @@ func (f *Fleet) sync(t *task) *write {
 	}
 
 	// A name has one write at a time, except that a new command does not wait for the one before.
-	if underWay := f.writing[v.name]; underWay != nil && !e.supersedes(underWay.entry) {
-		underWay.task.absorb(t)
+	if underWay := f.writing[v.name]; underWay != nil {
 		underWay.overtaken = true
-		return nil
+		newCommand := e.priority > repair && e.movedOn(underWay.entry)
+		if !newCommand {
+			f.behindWrites.push(t)
+			return nil
+		}
 	}
 	w := newWrite(t, e, v)
 	if !v.writable() || e.dryRun() {
@@ -62,8 +65,8 @@ func (f *Fleet) sync(t *task) *write {
 		return nil
 	}
 	w.keep = keep
-	if w.next.news() == v.record.news() { // the write cannot change the advice, which so need not wait for it
-		f.follow(e, w.next, v.clock)
+	if w.next.stamp == e.known.stamp { // this process has nothing to say against the advice, which so need not wait
+		f.follow(w, w.next)
 	}
 	return w
 }
@@ -107,7 +110,7 @@ func (f *Fleet) conclude(w *write, stands record) {
 		f.repeat(w.task)
 		return
 	}
-	followed := f.follow(w.entry, stands, w.view.clock)
+	followed := w.overtaken || f.follow(w, stands) // a later read has later advice
 	if !followed {
 		f.repeat(w.task)
 		return
@@ -119,26 +122,27 @@ func (f *Fleet) conclude(w *write, stands record) {
 func (f *Fleet) settle(w *write, stands record) {
 	name := w.view.name
 	f.edit(name, func(e *entry) {
-		e.known, e.result = stands, nil
 		e.unlisted = e.unlisted && !w.entry.unlisted // a scan may have marked it since
-		if len(e.changes) == 0 {
-			e.pending, e.priority = false, advice
+		if !e.movedOn(w.entry) {
+			e.priority = advice
+		}
+		if !w.overtaken {
+			e.known, e.result, e.pending = stands, nil, len(e.changes) > 0
 		}
 	})
 	if w.entry.priority > advice {
-		f.poster.add(name)
-		f.toPost = max(f.toPost, w.entry.priority)
+		f.announce(name, w.entry.priority)
 	}
 }
 
 // follow reports false if a breaker has moved since it was read.
-func (f *Fleet) follow(e entry, r record, c clock) (followed bool) {
-	if len(e.links) > 0 && len(f.entry(e.links[0].name).changes) > 0 { // following could undo them
+func (f *Fleet) follow(w *write, r record) (followed bool) {
+	if len(f.entry(w.view.name).changes) > 0 { // following could undo them
 		return false
 	}
 	followed = true
-	for _, l := range e.links {
-		followed = l.follow(r, c) && followed
+	for _, l := range w.entry.links {
+		followed = l.follow(r, w.view.clock) && followed
 	}
 	return followed
 }

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 )
 
 // A waiter is a caller that waits for some tasks to end.
@@ -38,8 +39,14 @@ func (f *Fleet) await(ctx context.Context, w *waiter) error {
 	}
 }
 
-// finish ends a task. If it has failed with a change to write, the next poll begins it again.
+// finish ends a task. If it has failed with a change to write, the next poll begins it again. A caller such as Close
+// cannot wait for that, so its task gets a second turn if it was crowded out: the store may only be slow.
 func (f *Fleet) finish(t *task, err error) {
+	if errors.Is(err, errCrowdedOut) && len(t.waiters) > 0 && !t.crowdedOut {
+		t.crowdedOut = true
+		f.queueReads(t)
+		return
+	}
 	if err != nil && f.entry(t.name).pending {
 		f.retries.push(&task{name: t.name})
 	}

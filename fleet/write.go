@@ -3,7 +3,6 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -25,7 +24,7 @@ type write struct {
 	next record
 	keep time.Duration
 
-	overtaken bool // while it was under way, a later read was merged into the entry
+	overtaken bool // while it was under way, a later read was merged into the entry; its task does the rest
 }
 
 // newWrite adds this process's results to the record that e knows.
@@ -99,9 +98,6 @@ func (f *Fleet) send(l *lane, w *write) {
 		f.failWrite(w, err)
 		return
 	}
-	if earlier := f.writing[name]; earlier != nil {
-		earlier.overtaken = true
-	}
 	f.writing[name] = w
 
 	next := w.next.retainedFor(f.retention(w))
@@ -116,57 +112,41 @@ func (f *Fleet) send(l *lane, w *write) {
 		}
 		switch {
 		case swapped:
-			f.wrote(w, written, err)
+			f.wrote(w, written.record, err)
 		case err == nil: // another process wrote first
 			f.repeat(w.task)
-		case errors.Is(err, errCrowdedOut) && len(w.task.waiters) > 0 && !w.task.crowdedOut:
-			w.task.crowdedOut = true // a caller such as Close cannot wait for the poll, and the store may only be slow
-			w.noteReported(w.entry.known)
-			f.queueReads(w.task)
 		default:
 			f.refusals.note(name, err)
 			f.faults.noteStore(&f.faults.writing, err)
 			f.failWrite(w, err)
 		}
+		if next := f.behindWrites.find(name); next != nil {
+			f.behindWrites.remove(next)
+			if next.view.record == w.view.record { // it was read too early to see this write
+				next.view.data, next.view.record, next.view.err = written.data, written.record, written.err
+			}
+			f.takeUp(next)
+		}
 	})
 }
 
 // wrote ends a write that has been stored, although its hint may have failed.
-func (f *Fleet) wrote(w *write, written view, hintErr error) {
-	f.refusals.reset()
+func (f *Fleet) wrote(w *write, stored record, hintErr error) {
+	f.refusals.names, f.refusals.count = nil, 0
 	f.faults.noteStore(&f.faults.writing, nil)
 	if hintErr != nil {
 		f.faults.noteStore(&f.faults.hinting, during("sending hints", hintErr))
 	}
-	if !w.overtaken {
-		f.conclude(w, written.record)
-		return
-	}
-
-	// The later read is still to be reported and followed. If it was too early to see this write, it is brought up to date.
-	w.noteReported(written.record)
-	f.edit(w.view.name, func(e *entry) {
-		if e.result == w.entry.result {
-			e.result = nil
-		}
-	})
-	if later := w.task.view; later.record == w.view.record {
-		later.data, later.record, later.err = written.data, written.record, nil
-	}
-	f.takeUp(w.task)
+	f.conclude(w, stored)
 }
 
 // failWrite leaves the changes for the next poll. A command among them gives way to new ones from then on.
 func (f *Fleet) failWrite(w *write, err error) {
 	f.edit(w.view.name, func(e *entry) {
-		if len(e.changes) == 0 && !e.supersedes(w.entry) {
+		if !e.movedOn(w.entry) {
 			e.priority = min(e.priority, repair)
 		}
 	})
 	w.noteReported(w.entry.known)
-	outdated := w.overtaken || w.next.stamp != w.entry.known.stamp // by a later read, or by this process's own result
-	if !outdated {
-		f.follow(w.entry, w.entry.known, w.view.clock)
-	}
 	f.finish(w.task, err)
 }
