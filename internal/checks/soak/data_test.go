@@ -54,7 +54,7 @@ func sqlPath(t *testing.T, cb *circuitbreaker.CircuitBreaker, url string) *path 
 			return tx.Commit()
 		},
 	}
-	return &path{cb: cb, call: anyOf(uses), severalCalls: true}
+	return &path{cb: cb, call: anyOf(uses), severalCalls: true, poolDials: true}
 }
 
 func redisPath(t *testing.T, cb *circuitbreaker.CircuitBreaker, addr string) *path {
@@ -76,11 +76,31 @@ func redisPath(t *testing.T, cb *circuitbreaker.CircuitBreaker, addr string) *pa
 			return err
 		},
 		func(ctx context.Context) error {
+			watched := key()
+			err := client.Watch(ctx, func(tx *redis.Tx) error {
+				err := incrementWatched(ctx, tx, watched)
+				if errors.Is(err, circuitbreaker.ErrRejected) {
+					t.Errorf("a command was refused after its WATCH: %v", err)
+				}
+				return err
+			}, watched)
+			return unlessAnswer(err, errors.Is(err, redis.TxFailedErr))
+		},
+		func(ctx context.Context) error {
 			err := client.XRead(ctx, &redis.XReadArgs{Streams: []string{"news", "$"}, Block: 10 * time.Millisecond}).Err()
 			return unlessAnswer(err, errors.Is(err, redis.Nil))
 		},
 	}
 	return &path{cb: cb, call: anyOf(uses)}
+}
+
+func incrementWatched(ctx context.Context, tx *redis.Tx, key string) error {
+	n, err := tx.Get(ctx, key).Int()
+	if err != nil && !errors.Is(err, redis.Nil) {
+		return err
+	}
+	_, err = tx.TxPipelined(ctx, func(p redis.Pipeliner) error { return p.Set(ctx, key, n+1, time.Minute).Err() })
+	return err
 }
 
 func anyOf(uses []func(context.Context) error) func(context.Context) error {

@@ -52,21 +52,37 @@ var fileVariants = []string{
 	`{"failureRate": 50}`,
 }
 
+// priorities are what a use draws from. Most uses are users' calls, which have none.
+var priorities = []circuitbreaker.Priority{
+	0, 0, 0, 0, 0, 0, 0, circuitbreaker.PriorityBackground, circuitbreaker.PriorityRetry, circuitbreaker.PriorityEssential,
+}
+
 // A path is one way of calling the upstream, with a breaker of its own and the callers' tallies.
 type path struct {
 	cb            *circuitbreaker.CircuitBreaker
 	call          func(context.Context) error
-	severalCalls  bool // a use may be several calls, of which a commit runs even if it is counted as rejected
+	severalCalls  bool // a use may be several calls
+	poolDials     bool // a full pool dials for its waiters with a context of its own, which has no priority
 	made, refused atomic.Uint64
+
+	essential, essentialRefused atomic.Uint64
 }
 
 func (p *path) use() error {
-	ctx, cancel := context.WithCancel(context.Background())
+	priority := priorities[rand.IntN(len(priorities))]
+	ctx, cancel := context.WithCancel(circuitbreaker.WithPriority(context.Background(), priority))
 	defer cancel()
 	p.made.Add(1)
 	err := p.call(ctx)
-	if errors.Is(err, circuitbreaker.ErrRejected) {
+	refused := errors.Is(err, circuitbreaker.ErrRejected)
+	if refused {
 		p.refused.Add(1)
+	}
+	if priority == circuitbreaker.PriorityEssential {
+		p.essential.Add(1)
+		if refused {
+			p.essentialRefused.Add(1)
+		}
 	}
 	return err
 }

@@ -115,6 +115,7 @@ func TestSoak(t *testing.T) {
 	}
 	for _, p := range paths {
 		checkCounts(t, p)
+		checkEssential(t, p)
 		checkSlots(t, p.cb)
 	}
 }
@@ -137,12 +138,17 @@ func checkRecovery(t *testing.T, paths []*path) {
 		wg.Go(func() {
 			for well := start; time.Since(well) < 3*time.Second; time.Sleep(10 * time.Millisecond) {
 				err := p.use()
-				if s := p.cb.Snapshot(); err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, circuitbreaker.ErrMaxConcurrent) ||
-					s.Generation.State != circuitbreaker.StateClosed || s.Limit > 0 {
-					if well = time.Now(); time.Since(start) > time.Minute {
-						t.Errorf("wedged: %v: %+v", err, s)
-						return
-					}
+				s := p.cb.Snapshot()
+				// MaxConcurrent refuses calls to a healthy upstream too, and those of low priority sooner.
+				noSlot := p.cb.Settings().MaxConcurrent > 0 && errors.Is(err, circuitbreaker.ErrLimited)
+				passed := err == nil || errors.Is(err, io.EOF) || noSlot
+				if passed && s.Generation.State == circuitbreaker.StateClosed && s.Limit == 0 {
+					continue
+				}
+				well = time.Now()
+				if time.Since(start) > time.Minute {
+					t.Errorf("wedged: %v: %+v, with %+v", err, s, p.cb.Settings())
+					return
 				}
 			}
 		})
@@ -167,6 +173,14 @@ func checkCounts(t *testing.T, p *path) {
 	}
 	if s.Trips == 0 {
 		t.Errorf("%s never opened, so the soak was too tame", s.Name)
+	}
+}
+
+// checkEssential wants every essential call to have run, whatever state its breaker was in.
+func checkEssential(t *testing.T, p *path) {
+	made, refused := p.essential.Load(), p.essentialRefused.Load()
+	if made == 0 || refused > 0 && !p.poolDials {
+		t.Errorf("%s refused %d of %d essential calls", p.cb.Snapshot().Name, refused, made)
 	}
 }
 
