@@ -22,6 +22,7 @@ const (
 	maxGap = 10 * time.Second
 	// deadlineStep is the factor by which one call moves the median deadline.
 	deadlineStep = 1.1
+	deadlineUp   = 1.1
 )
 
 // A span is a length of time and the results in it. The counts are fractions once they have faded.
@@ -81,7 +82,7 @@ func (b *baseline) addDeadline(allowed time.Duration) {
 		b.deadline = allowed
 	default:
 		median := float64(b.deadline)
-		b.deadline = time.Duration(min(max(float64(min(allowed, time.Hour)), median/deadlineStep), median*deadlineStep))
+		b.deadline = time.Duration(min(max(float64(min(allowed, time.Hour)), median/deadlineStep), median*deadlineUp))
 	}
 }
 
@@ -90,3 +91,9 @@ func (b *baseline) rate() float64 { return b.successes / max(b.seconds, 1e-3) }
 
 // failureShare returns the share of the results that fail.
 func (b *baseline) failureShare() float64 { return b.failures / (b.successes + b.failures + 1) }
+
+// load returns a number of calls in flight that the usual traffic rarely exceeds.
+func (b *baseline) load() float64 {
+	mean := b.rate() * b.latency.Seconds()
+	return mean + math.Sqrt(mean) + 1
+}

@@ -8,6 +8,12 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
+const (
+	instantFactor  = 4
+	burstSuccesses = 3
+	burstTime      = time.Second
+)
+
 // A Role says which decisions are a detector's. It teaches its monitor in every role.
 type Role struct {
 	Trips, Limits bool
@@ -100,13 +106,14 @@ func (d *Detector) Admit(now time.Duration, yielding int, must bool) Admission {
 		return Admission{}
 	}
 	d.catchUp(now)
+	m.limiter.Consider(now, d.waiting, m.usual.deadline)
 	limited := !must && m.limiter.Full(now, d.waiting-yielding)
 	if verdict := d.judgeSilence(now, limited); verdict != nil {
 		d.tripped(now, true)
 		return Admission{Silent: verdict}
 	}
 	if limited {
-		m.limiter.Refused(now, m.usual.deadline)
+		m.limiter.Refused(now)
 		return Admission{Limited: true}
 	}
 	m.limiter.Admitted(now)
@@ -142,8 +149,9 @@ func (d *Detector) Succeeded(c Call) {
 	d.silence.answered(c.Mark, d.latest)
 	d.heal(c)
 	m.usual.addSuccess(c)
-	if d.role.Limits {
+	if d.role.Limits && c.took() >= m.usual.latency/instantFactor {
 		sample := limiter.Call{Began: c.Began, Ended: c.Ended, Ahead: int(c.ahead), StandsFor: m.callsPerSample()}
+		sample.Behind = int(float64(d.latest.since(c.Mark)) * sample.StandsFor)
 		m.limiter.Succeeded(sample, d.waiting, m.usual.deadline, d.role.DryRun)
 	}
 }
@@ -170,7 +178,7 @@ func (d *Detector) Left(c Call) {
 	if d.trouble != nil {
 		d.trouble.stretch.left(c.Mark)
 	}
-	if c.took() < d.monitor.usual.longWait() {
+	if c.took() < d.monitor.usual.deadline/2 || c.took() < d.monitor.usual.latency {
 		d.monitor.limiter.CutShort(c.Ended, d.monitor.usual.deadline)
 	}
 }
@@ -223,12 +231,16 @@ func (d *Detector) catchUp(now time.Duration) {
 func (d *Detector) tripped(now time.Duration, byWaiting bool) {
 	m := d.monitor
 	p := m.needPast()
+	if s := d.trouble; s != nil && p.relapsed(now) && !byWaiting && d.seen.successes >= burstSuccesses && s.stretch.first.Began-p.closedAt < burstTime {
+		m.usual.addGap(maxGap)
+		m.usual.known = true
+	}
 	if p.bounced(now) {
 		// It answers when it is left alone and fails when it is not, so it has less to give. Learn anew how much.
 		m.usual.span = span{}
 		m.usual.known = true
 	}
-	if d.role.Limits && byWaiting {
-		m.limiter.Tripped(now, m.usual.deadline, m.usual.rate(), p.relapsed(now))
+	if d.role.Limits {
+		m.limiter.Tripped(now, m.usual.load(), byWaiting, p.relapsed(now))
 	}
 }

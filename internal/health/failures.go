@@ -108,7 +108,7 @@ func (d *Detector) Failed(now time.Duration, c Call, streak uint64) *Verdict {
 	waited := c.TimedOut && c.took() >= m.usual.latency
 	if waited {
 		m.usual.addDeadline(c.took())
-		m.limiter.TimedOut()
+		m.limiter.TimedOut(c.Began, c.Ended, m.usual.load())
 	}
 	if !d.role.Trips {
 		return nil

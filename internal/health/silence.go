@@ -24,6 +24,7 @@ const (
 	// Giving up says something only after a wait of longWaitFactor times the usual latency, and minLongWait; or after
 	// newLongWait, if there is no usual latency yet. A hedge's loser is cancelled sooner.
 	longWaitFactor = 4
+	giveUpFactor   = 2
 	minLongWait    = 250 * time.Millisecond
 	newLongWait    = time.Second
 )
@@ -124,9 +125,9 @@ func (d *Detector) Abandoned(c Call) (hung bool) {
 		}
 		g.at = c.Ended
 	}
-	if c.Timed() && c.took() >= max(m.usual.latency, m.limiter.UsualLatency()*longWaitFactor) && m.usual.timed > 0 {
+	if c.Timed() && c.took() >= max(m.usual.latency, m.limiter.Own()*giveUpFactor) && m.usual.timed > 0 {
 		m.usual.addDeadline(c.took())
-		m.limiter.TimedOut()
+		m.limiter.TimedOut(c.Began, c.Ended, m.usual.load())
 	}
 	return g.waited >= hang
 }

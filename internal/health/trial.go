@@ -11,7 +11,7 @@ const (
 	// relapse is how soon after a recovery a trip belongs to the same trouble.
 	relapse = time.Minute
 	// A bounce is a trip within bounceTime of a first probe's success. After maxBounces in a row that is no luck.
-	bounceTime = time.Second
+	bounceTime = time.Minute
 	maxBounces = 2
 
 	// An extension lasts for extensionGaps times the usual gap between successes, which holds one nineteen times in

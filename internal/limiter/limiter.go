@@ -1,7 +1,5 @@
 // Package limiter bounds the calls that wait for an overloaded upstream. It refuses only calls that would be late, and
-// lifts a limit that makes no call quicker.
-//
-// Times are on the breaker's clock. Latencies are in seconds, as the arithmetic is easier to read that way.
+// lifts a limit that makes no call quicker. Times are on the breaker's clock.
 package limiter
 
 import (
@@ -13,64 +11,77 @@ import (
 )
 
 const (
-	// A round has roundCalls successes at least. Half as many are enough to begin a limit.
-	roundCalls = 8
-	// memory is how long it takes the usual latency to fade to about a third, or memoryDeadlines if that is longer.
+	roundCalls      = 4
+	roundShare      = 0.25
+	limitCalls      = 6
+	limitShare      = 0.5
 	memory          = 30 * time.Second
 	memoryDeadlines = 10
-
-	// Latency is up when it is slowFactor times the usual, and deviations standard errors more.
-	slowFactor = 1.3
-	deviations = 3.0
-	// A queue is growing when it is growthFactor times as long as the calls that are ending found it.
-	growthFactor = 1.15
-	timeoutShare = 0.25
-
-	// A call would be late if it had to wait for lateShare of the deadline.
-	lateShare = 0.75
-	// A queue that stands is held to shortShare of the deadline, and any other to longShare.
-	shortShare = 0.2
-	longShare  = 0.6
-	// Either leaves room for headroom times the usual latency, or the upstream would be idle at times.
-	headroom = 1.5
-	// A queue stands once calls have been refused for standDeadlines, with no pause of pauseDeadlines.
-	standDeadlines = 1.0
-	pauseDeadlines = 0.75
-
-	// A limit is of no use if the load has fallen by cutFactor, and the wait is still sameWait of what it was.
-	cutFactor = 2.5
-	sameWait  = 0.8
-
-	// idle is how long a limit lasts without refusing a call, or one deadline if that is longer.
-	idle = 10 * time.Second
-	// The bounds of a limit. Below one call, it leaves pauses between calls.
-	minCalls, maxCalls = 0.05, 1 << 30
+	slowFactor      = 1.3
+	riseSlope       = 0.1
+	rises           = 2
+	behindShare     = 0.5
+	timeoutShare    = 0.5
+	lateShare       = 0.75
+	lateMargin      = 2.0
+	shortShare      = 0.1
+	longShare       = 0.5
+	shareStep       = 1.3
+	drainDeadlines  = 1.0
+	drainShare      = 0.33
+	leastStep       = 1.1
+	mostGrowth      = 1.5
+	mostCut         = 0.1
+	leastBehind     = 4
+	ownRounds       = 20
+	ownDown         = 0.25
+	capCut          = 0.5
+	tripCut         = 0.5
+	loadFactor      = 1.0
+	unknownFactor   = 20
+	guessFactor     = 100
+	guess           = 30 * time.Second
+	lostCalls       = 4
+	bindShare       = 0.5
+	cutFactor       = 2.5
+	sameWait        = 0.8
+	idle            = 10 * time.Second
+	minCalls        = 0.05
+	maxCalls        = 1 << 30
 )
 
 // A Limiter watches one upstream's latency, and holds the limit while calls queue there. The zero value has none.
 // It is not safe for concurrent use.
 type Limiter struct {
-	usual latencies // of the rounds with no queue
-	round round
-	// throughput is that of the latest round if its latency was up, and else 0.
-	throughput float64
-	limit      *limit // nil until the first
+	own         time.Duration // the least latency of a round with no queue
+	round       round
+	lastStart   time.Duration
+	lastLeast   time.Duration
+	front       time.Duration // when the latest call began that has succeeded
+	throughput  float32       // of the latest round
+	lastWaiting int32
+	rounds      int16
+	rising      int16 // rounds in a row in which a queue has grown
+	lostAt      time.Duration
+	lost        int32  // calls in a row that have timed out, and that no later call has overtaken
+	limit       *limit // nil until the first
 }
 
 type limit struct {
 	calls    float64 // 0 once it has been lifted
 	evidence string
+	longest  float64
+	share    float64 // of the deadline, to aim for
 
-	refusedAt     time.Duration
-	refusingSince time.Duration
-	refusedBefore time.Duration
-	admittedAt    time.Duration
-	adjustedAt    time.Duration
-	wait          float64 // of the latest round
+	refusedAt  time.Duration
+	admittedAt time.Duration
+	adjustedAt time.Duration
+	drainedAt  time.Duration
 
 	// The round to compare with, to see whether fewer calls are quicker.
-	testLoad, testWait float64
-	proven             bool
+	testLoad  float64
+	testLeast time.Duration
+	proven    bool
 }
 
 // Limit returns how many calls may wait at once, or 0 if any number may.
@@ -89,12 +100,32 @@ func (l *Limiter) Evidence() string {
 	return l.limit.evidence
 }
 
-// UsualLatency returns the mean latency with no queue, or 0 if that is not known.
-func (l *Limiter) UsualLatency() time.Duration {
-	if l.usual.calls == 0 {
-		return 0
+func (l *Limiter) Own() time.Duration { return l.own }
+
+// Consider begins a limit if a queue is growing, and a call that joined it now would be late. The first timeout would
+// tell too late: by then the upstream's queue is full of calls that nobody will wait for.
+func (l *Limiter) Consider(now time.Duration, waiting int, deadline time.Duration) {
+	if int32(2*waiting) < l.lastWaiting {
+		l.throughput = 0
 	}
-	return seconds(l.usual.mean())
+	if l.rising < rises || l.throughput == 0 {
+		return
+	}
+	if deadline == 0 {
+		deadline = max(guess, guessFactor*l.own)
+	}
+	throughput := float64(l.throughput)
+	inTime := throughput * lateShare * deadline.Seconds()
+	if float64(waiting) < inTime+lateMargin {
+		return
+	}
+	if l.Limit() > 0 {
+		l.limit.set(min(l.limit.calls, max(inTime, 1)))
+		return
+	}
+	l.begin(now, inTime, fmt.Sprintf(
+		"%d calls are waiting and %s finish a second, so a new one would take %s; callers allow %s", waiting,
+		figure.Number(throughput), figure.Duration(seconds(float64(waiting)/throughput)), figure.Duration(deadline)))
 }
 
 // Full reports whether a call that finds that many waiting is to be refused.
@@ -103,8 +134,8 @@ func (l *Limiter) Full(now time.Duration, waiting int) bool {
 		return false
 	}
 	t := l.limit
-	tooSoon := t.calls < 1 && now-t.admittedAt < seconds(t.wait/t.calls)
-	return float64(waiting) >= t.calls || tooSoon
+	tooSoon := t.calls < 1 && now-t.admittedAt < seconds(l.lastLeast.Seconds()/t.calls)
+	return waiting > 0 && float64(waiting+int(l.lost)) >= t.calls || tooSoon
 }
 
 // Admitted notes that a call has begun.
@@ -115,16 +146,25 @@ func (l *Limiter) Admitted(now time.Duration) {
 }
 
 // Refused notes that a call was refused because the limit is full.
-func (l *Limiter) Refused(now time.Duration, deadline time.Duration) {
-	t := l.limit
-	if (now - t.refusedAt).Seconds() > pauseDeadlines*deadline.Seconds() {
-		t.refusingSince = now
+func (l *Limiter) Refused(now time.Duration) { l.limit.refusedAt = now }
+
+// TimedOut notes a call whose caller has waited in vain. Until a later call has overtaken it, it may still be in the
+// upstream's queue, so its place is not given to another.
+func (l *Limiter) TimedOut(began, now time.Duration, usualLoad float64) {
+	l.round.timeouts++
+	if began < l.front {
+		return
 	}
-	t.refusedAt = now
+	l.lost = min(l.lost+1, maxCalls)
+	l.lostAt = max(l.lostAt, began)
+	if l.Limit() == 0 && l.lost >= lostCalls && l.slow() {
+		l.begin(now, usualLoad*loadFactor, "calls have become slow, and now time out")
+	}
 }
 
-// TimedOut notes a call whose caller has waited in vain.
-func (l *Limiter) TimedOut() { l.round.timeouts++ }
+func (l *Limiter) slow() bool {
+	return l.own > 0 && max(l.lastLeast, l.round.least).Seconds() > slowFactor*l.own.Seconds()
+}
 
 // CutShort notes a call that was given up early. If too few succeed to make a round, such calls may have needed the
 // ones that were refused, as those of an errgroup do, and each makes room for one more.
@@ -134,140 +174,141 @@ func (l *Limiter) CutShort(now, deadline time.Duration) {
 	}
 }
 
-// Succeeded takes a success, and how many calls are waiting now. It may begin the limit, move it or lift it. In a dry
-// run refusals drain no queue, so they cannot show what causes the latency.
+// Succeeded takes a success, and how many calls are waiting now. It may move the limit or lift it. In a dry run
+// refusals drain no queue, so they cannot show what causes the latency.
 func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun bool) {
 	r := &l.round
 	r.add(c)
-	if l.Limit() == 0 && deadline > 0 && l.overloaded(c, waiting, deadline) {
-		throughput := r.throughput(c)
-		l.begin(c.Ended, float64(waiting), fmt.Sprintf(
-			"%d calls are waiting and %s finish a second, so a new one would take %s; callers allow %s", waiting,
-			figure.Number(throughput), figure.Duration(seconds(float64(waiting)/throughput)), figure.Duration(deadline)))
-		l.throughput = throughput
-		l.round = round{}
-		return
+	l.front = max(l.front, c.Began)
+	if c.Began >= l.lostAt {
+		l.lost = 0
 	}
-	length := c.Ended - r.start
-	if r.calls < roundCalls || length.Seconds() < r.wait()/2 {
+	if deadline == 0 {
+		deadline = unknownFactor * l.own
+	}
+	calls, share := int32(roundCalls), roundShare
+	if l.Limit() > 0 {
+		calls, share = limitCalls, limitShare
+		if r.least < l.target(deadline)/2 {
+			calls = min(calls, int32(l.Limit()))
+		}
+		if float64(c.Ahead) < drainShare*l.limit.calls && c.Ended-c.Began < l.own+seconds(shortShare*deadline.Seconds())/2 {
+			l.limit.drainedAt = c.Ended
+		}
+	}
+	if r.calls < calls || calls > 1 && (r.end-r.start).Seconds() < share*r.least.Seconds() {
 		return
 	}
 
-	slow := l.slow()
-	l.throughput = 0
-	if slow {
-		l.throughput = r.throughput(c)
+	slow := l.own > 0 && r.least.Seconds() > slowFactor*l.own.Seconds()
+	rose := l.lastLeast > 0 && (r.least-l.lastLeast).Seconds() > riseSlope*(r.start-l.lastStart).Seconds()
+	late := float64(r.timeouts) > timeoutShare*float64(r.calls) && r.least > deadline/2
+	inOrder := float64(r.behind) >= behindShare*float64(waiting) && waiting >= leastBehind
+	if (rose || late) && inOrder && slow {
+		l.rising = min(l.rising+1, rises)
+	} else if rose && inOrder {
+		l.rising = 1
+	} else {
+		l.rising = 0
+	}
+	l.throughput = float32(r.throughput())
+	if l.Limit() == 0 && (l.rising == 0 || !slow) {
+		l.rounds = min(l.rounds+1, ownRounds)
+		l.own += (r.least - l.own) / time.Duration(l.rounds)
+	} else if r.least < l.own || l.own == 0 {
+		l.own = max(l.own+seconds(ownDown*(r.least-l.own).Seconds()), r.least)
 	}
 	if l.Limit() > 0 {
-		l.adjust(c, deadline, dryRun)
-	} else if !slow || !r.growing(waiting) {
-		fade := length.Seconds() / max(memory, memoryDeadlines*deadline).Seconds()
-		l.usual = l.usual.blend(math.Exp(-fade), r.latencies)
+		l.adjust(c, waiting, deadline, dryRun)
 	}
+	l.lastStart = r.start
+	l.lastLeast = r.least
+	l.lastWaiting = int32(waiting)
 	l.round = round{}
 }
 
-// slow reports whether the round's latency is up, by more than chance would explain.
-func (l *Limiter) slow() bool {
-	r := &l.round
-	if l.usual.calls == 0 || r.calls < roundCalls/2 {
-		return false
-	}
-	standardError := l.usual.deviation() * math.Sqrt(1/r.calls+1/l.usual.calls)
-	return r.mean() > slowFactor*l.usual.mean()+deviations*standardError
-}
-
-func (r *round) growing(waiting int) bool {
-	return float64(waiting) > growthFactor*r.load() || r.timeouts > timeoutShare*r.calls
-}
-
-// overloaded reports whether a queue is growing, and a call that joined it now would be late. The first timeout would
-// tell too late: by then the upstream's queue is full of calls that nobody will wait for.
-func (l *Limiter) overloaded(c Call, waiting int, deadline time.Duration) bool {
-	r := &l.round
-	return l.slow() && r.growing(waiting) && float64(waiting) > r.throughput(c)*lateShare*deadline.Seconds()
-}
-
 func (l *Limiter) begin(now time.Duration, calls float64, evidence string) {
-	l.limit = &limit{evidence: evidence, refusedAt: now, refusingSince: now, adjustedAt: now}
-	l.limit.set(calls)
+	l.limit = &limit{evidence: evidence, share: longShare, longest: longShare, refusedAt: now, adjustedAt: now}
+	l.limit.set(max(calls, 1))
 }
 
 func (t *limit) set(calls float64) { t.calls = min(max(calls, minCalls), maxCalls) }
 
 // adjust sets the limit at the end of a round: to the calls that the upstream finishes in the time to aim for.
-func (l *Limiter) adjust(c Call, deadline time.Duration, dryRun bool) {
+func (l *Limiter) adjust(c Call, waiting int, deadline time.Duration, dryRun bool) {
 	t := l.limit
 	r := &l.round
+	refusing := c.Began-t.refusedAt < deadline/2
 	t.adjustedAt = c.Ended
-	t.wait = r.wait()
 
-	refusing := (c.Ended - t.refusedAt).Seconds() < pauseDeadlines*deadline.Seconds()
-	standing := refusing && (t.refusedAt-t.refusingSince).Seconds() >= standDeadlines*deadline.Seconds()
-	share := longShare
-	if standing {
-		share = shortShare
+	if dryRun || !refusing || t.drainedAt != 0 && (c.Ended-t.drainedAt).Seconds() < drainDeadlines*deadline.Seconds() {
+		t.share = min(t.share*shareStep, t.longest)
+	} else {
+		t.share = max(t.share/shareStep, shortShare)
 	}
-	target := share * deadline.Seconds()
-	if l.usual.calls > 0 {
-		own := l.usual.wait()
-		target = max(target, min(headroom*own, (own+deadline.Seconds())/2))
-	}
+	target := l.target(deadline)
 
 	load := r.load() * min(t.calls, 1)
-	switch {
-	case dryRun || !refusing:
+	calls := load + r.throughput()*(target-r.least).Seconds()
+	quicker := r.least.Seconds() < sameWait*t.testLeast.Seconds()
+	t.proven = t.proven || quicker
+	if r.least <= target {
 		t.testLoad = 0
-	case t.testLoad == 0 || t.wait < sameWait*t.testWait || load > t.testLoad:
-		if t.testLoad != 0 && t.wait < sameWait*t.testWait {
-			t.proven = true
-		}
-		t.testLoad = load
-		t.testWait = t.wait
-	case load <= t.testLoad/cutFactor:
-		l.usual = r.latencies
-		l.Lift(fmt.Sprintf("calls take %s with %s in flight, and took %s with %s, so they are not queueing",
-			figure.Duration(seconds(t.wait)), figure.Number(load), figure.Duration(seconds(t.testWait)), figure.Number(t.testLoad)))
+		peak := min(float64(r.peak), t.calls)
+		t.set(max(t.calls, peak*min(max(target.Seconds()/r.least.Seconds(), leastStep), mostGrowth)))
 		return
 	}
-	if standing && !t.proven && !dryRun {
-		target = min(target, t.wait/2)
+	if float64(waiting+1) < bindShare*t.calls {
+		return
 	}
-	calls := r.throughput(c) * target * min(t.calls, 1)
-	if !refusing {
-		calls = max(calls, t.calls)
+	switch {
+	case dryRun:
+	case t.testLoad == 0 || quicker || load > t.testLoad:
+		t.testLoad = load
+		t.testLeast = r.least
+	case load <= t.testLoad/cutFactor && t.proven:
+		l.own = r.least
+		t.set(t.testLoad)
+		t.testLoad = 0
+		return
+	case load <= t.testLoad/cutFactor:
+		l.own = r.least
+		l.rising = 0
+		l.Lift(fmt.Sprintf("calls take %s with %s in flight, and took %s with %s, so they are not queueing",
+			figure.Duration(r.least), figure.Number(load), figure.Duration(t.testLeast), figure.Number(t.testLoad)))
+		return
 	}
-	t.set(calls)
+	t.set(max(calls, mostCut*load))
 }
 
-// Tripped follows a trip by calls that waited in vain. One such trip may be a mere hang, unless the last successes were
-// slow. usualRate is in successes a second.
-func (l *Limiter) Tripped(now, deadline time.Duration, usualRate float64, relapse bool) {
+// Tripped follows a trip. One by timeouts may be a mere hang, unless the last successes were slow or it is a relapse.
+// usualRate is in successes a second.
+func (l *Limiter) Tripped(now time.Duration, usualLoad float64, timeouts, again bool) {
 	switch {
-	case deadline == 0:
 	case l.Limit() > 0:
-		if l.throughput > 0 {
-			l.limit.set(min(l.limit.calls, l.throughput*longShare*deadline.Seconds()))
-		}
-	case l.slow() || l.throughput > 0 || relapse:
-		rate := usualRate
 		if l.slow() {
-			rate = l.round.load() / l.round.wait()
-		} else if l.throughput > 0 {
-			rate = l.throughput
+			l.limit.set(max(l.limit.calls*tripCut, min(l.limit.calls, 1)))
 		}
-		l.begin(now, math.Ceil(rate*longShare*deadline.Seconds())+1, fmt.Sprintf(
-			"calls timed out after %s, and the upstream has lately finished %s a second", figure.Duration(deadline), figure.Number(rate)))
+	case l.slow() && (timeouts || again && l.rising > 0):
+		l.begin(now, usualLoad*loadFactor, "calls had become slow before they failed")
+	case timeouts && again:
+		l.begin(now, usualLoad*loadFactor, "calls timed out again soon after a recovery")
+	default:
+		return
 	}
+	l.limit.share = shortShare
+	l.limit.longest = max(l.limit.longest*capCut, shortShare)
+	l.limit.proven = true
 }
 
 // Resume follows an open period, in which the queue has drained.
 func (l *Limiter) Resume(now time.Duration) {
 	l.round = round{}
-	l.throughput = 0
+	l.lastLeast = 0
+	l.rising = 0
+	l.lost = 0
 	if l.Limit() > 0 {
 		l.limit.refusedAt = now
-		l.limit.refusingSince = now
 		l.limit.testLoad = 0
 	}
 }
@@ -281,9 +322,14 @@ func (l *Limiter) LiftIfIdle(now, deadline time.Duration) {
 
 // Lift lifts the limit, if there is one.
 func (l *Limiter) Lift(evidence string) {
+	l.rising = 0
 	if l.Limit() > 0 {
 		*l.limit = limit{evidence: evidence}
 	}
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+func (l *Limiter) target(deadline time.Duration) time.Duration {
+	return l.own + seconds(l.limit.share*max(deadline-l.own, l.own/2).Seconds())
+}
