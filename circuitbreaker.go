@@ -364,7 +364,11 @@ func (cb *CircuitBreaker) noteProbe() {
 
 // usualPeriod returns the length of an open period that begins now. The caller holds the breaker's lock.
 func (cb *CircuitBreaker) usualPeriod(now time.Time, retryAfter time.Duration) time.Duration {
-	return cb.past.backoff.Period(cb.settings.Load().periodLimits(), now, cb.totals.Rejected, cb.health.Rate(), retryAfter)
+	var waitersRate float64 // callers of Wait are not refused, so their usual calls stand in
+	if cb.waiters.Load() != nil {
+		waitersRate = cb.health.Rate()
+	}
+	return cb.past.backoff.Period(cb.settings.Load().periodLimits(), now, cb.totals.Rejected, waitersRate, retryAfter)
 }
 
 // contested reports whether the outage has refused more calls than one that waits for each period's end would make.

@@ -305,6 +305,7 @@ func TestNoRoomLeaks(t *testing.T) {
 				for _, p := range priorities[1:] {
 					end(w.AdmitCtx(WithPriority(w.ctx, p)))
 				}
+				Equal(t, w.Run(w.ctx, takes(200*ms, nil)), nil) // calls that timed out keep their places until one overtakes them
 				held, _ := w.fill(0)
 				Equal(t, len(held), max(slots, w.Snapshot().Limit))
 			})

@@ -87,7 +87,7 @@ func (b *baseline) addDeadline(allowed time.Duration) {
 }
 
 // rate returns the successes a second.
-func (b *baseline) rate() float64 { return b.successes / max(b.seconds, 1e-3) }
+func (b *baseline) rate() float64 { return b.successes / max(b.seconds, knownSpan.Seconds()) }
 
 // failureShare returns the share of the results that fail.
 func (b *baseline) failureShare() float64 { return b.failures / (b.successes + b.failures + 1) }

@@ -10,7 +10,7 @@ import (
 
 const (
 	instantFactor  = 4
-	burstSuccesses = 3
+	burstSuccesses = 4
 	burstTime      = time.Second
 )
 
@@ -107,7 +107,7 @@ func (d *Detector) Admit(now time.Duration, yielding int, must bool) Admission {
 	}
 	d.catchUp(now)
 	m.limiter.Consider(now, d.waiting, m.usual.deadline)
-	limited := !must && m.limiter.Full(now, d.waiting-yielding)
+	limited := !must && m.limiter.Full(d.waiting-yielding)
 	if verdict := d.judgeSilence(now, limited); verdict != nil {
 		d.tripped(now, true)
 		return Admission{Silent: verdict}
@@ -116,9 +116,8 @@ func (d *Detector) Admit(now time.Duration, yielding int, must bool) Admission {
 		m.limiter.Refused(now)
 		return Admission{Limited: true}
 	}
-	m.limiter.Admitted(now)
 	if d.latest.Timed() {
-		m.usual.addGap(max(now-d.latest.Began, 0))
+		m.usual.addGap(max(now-d.latest.Began, 0) / time.Duration(m.callsPerSample()))
 	}
 	d.latest = Mark{Began: now, number: d.latest.number + 1, ahead: int32(d.waiting)}
 	d.silence.watch(d.latest)
@@ -132,7 +131,7 @@ func (d *Detector) Full(now time.Duration, yielding int) bool {
 	}
 	defer d.lock().unlock()
 	waiting := d.tally.Progress().Waiting
-	return d.monitor.limiter.Full(now, waiting-yielding) && !d.stuck(now)
+	return d.monitor.limiter.Full(waiting-yielding) && !d.stuck(now)
 }
 
 // Succeeded takes a timed call that has succeeded or, if it is a stream, has begun to answer.
@@ -179,7 +178,7 @@ func (d *Detector) Left(c Call) {
 		d.trouble.stretch.left(c.Mark)
 	}
 	if c.took() < d.monitor.usual.deadline/2 || c.took() < d.monitor.usual.latency {
-		d.monitor.limiter.CutShort(c.Ended, d.monitor.usual.deadline)
+		d.monitor.limiter.CutShort(c.Began, c.Ended, d.monitor.usual.deadline)
 	}
 }
 
@@ -231,7 +230,7 @@ func (d *Detector) catchUp(now time.Duration) {
 func (d *Detector) tripped(now time.Duration, byWaiting bool) {
 	m := d.monitor
 	p := m.needPast()
-	if s := d.trouble; s != nil && p.relapsed(now) && !byWaiting && d.seen.successes >= burstSuccesses && s.stretch.first.Began-p.closedAt < burstTime {
+	if s := d.trouble; s != nil && p.relapsed(now) && !byWaiting && float64(d.seen.successes)-s.stretch.results.successes >= burstSuccesses && s.stretch.first.Began-p.closedAt < burstTime {
 		m.usual.addGap(maxGap)
 		m.usual.known = true
 	}

@@ -17,7 +17,7 @@ const (
 	// glitch is how long failures may go on without opening the breaker. It is about what a trip costs.
 	glitch = 120 * time.Millisecond
 	// gapMargin is by what factor a stretch must outlast the longest recent gap between successes.
-	gapMargin = 1.5
+	gapMargin = 2
 )
 
 // A stretch is the timed calls that began from one failure to another, for as long as successes have not made up for
@@ -101,7 +101,8 @@ func (d *Detector) Failed(now time.Duration, c Call, streak uint64) *Verdict {
 			d.silence.left(c.Mark)
 		}
 		s.fail(c)
-	} else {
+	}
+	if !c.Timed() || s.failures >= Streak/2 && now-s.noticed >= glitch/2 {
 		m.volume = 0 // time every call, until it is plain what is happening
 	}
 	d.catchUp(now)
@@ -126,7 +127,8 @@ func (d *Detector) judgeFailures(now time.Duration, c Call, streak uint64) *Verd
 	margin := Streak + int(chanceMargin*usual.failureShare())
 	outweigh := s.failures >= othersWeight*s.others()+margin
 	if !usual.known {
-		if streak < Streak || c.Timed() && !outweigh && d.waiting > 0 {
+		hopeless := int(streak) >= d.waiting || outweigh && c.TimedOut
+		if streak < Streak || !hopeless {
 			return nil
 		}
 		evidence := fmt.Sprintf("the last %d calls failed, and too little is known to say what is usual", streak)

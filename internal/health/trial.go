@@ -12,7 +12,7 @@ const (
 	relapse = time.Minute
 	// A bounce is a trip within bounceTime of a first probe's success. After maxBounces in a row that is no luck.
 	bounceTime = time.Minute
-	maxBounces = 2
+	maxBounces = 3
 
 	// An extension lasts for extensionGaps times the usual gap between successes, which holds one nineteen times in
 	// twenty. The pause after it keeps extensions to a fifth of the time.
@@ -196,7 +196,7 @@ func (t *fairTrial) Succeeded(c Call) {
 	gap := max(c.Began, p.extendedUntil) - t.start // one that was lucky must not make successes seem frequent
 	m.usual.addGap(gap)
 	if !m.usual.known {
-		m.usual.span = span{seconds: gap.Seconds(), successes: 1}
+		m.usual.span = span{}
 		m.usual.known = true
 	}
 }
@@ -235,7 +235,7 @@ func (t *fairTrial) extension(c Call, at Circumstances) time.Duration {
 	gap := max(meanGap, usual.gap/longestGaps)
 
 	early := c.Began-t.start <= gap/earlyFactor
-	impatient := c.TimedOut && c.took() < usual.latency
+	impatient := c.TimedOut && (usual.timed == 0 || c.took() < usual.latency)
 	mostFail := usual.failures > usual.successes
 	inDoubt := at.RetryAfter || impatient || at.OthersRefused && (early || mostFail)
 	pausing := p.extendedUntil != 0 && c.Ended-p.extendedUntil < pauseGaps*gap

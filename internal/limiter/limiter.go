@@ -14,11 +14,11 @@ const (
 	roundCalls      = 4
 	roundShare      = 0.25
 	limitCalls      = 6
-	limitShare      = 0.5
+	limitShare      = 0.75
 	memory          = 30 * time.Second
 	memoryDeadlines = 10
 	slowFactor      = 1.3
-	riseSlope       = 0.1
+	riseSlope       = 0.15
 	rises           = 2
 	behindShare     = 0.5
 	timeoutShare    = 0.5
@@ -28,22 +28,33 @@ const (
 	longShare       = 0.5
 	shareStep       = 1.3
 	drainDeadlines  = 1.0
-	drainShare      = 0.33
-	leastStep       = 1.1
+	drainShare      = 0.2
+	mostMisses      = 6
+	growthFactor    = 1.0
+	slowFade        = 10
+	farRatio        = 0.45
+	stillFactor     = 1.02
+	calmGrowth      = 2.0
+	ownDecay        = 0.99
+	newRounds       = 4
+	bump            = 1.05
 	mostGrowth      = 1.5
-	mostCut         = 0.1
+	mostCut         = 0.3
 	leastBehind     = 4
 	ownRounds       = 20
 	ownDown         = 0.25
 	capCut          = 0.5
 	tripCut         = 0.5
+	steadyFactor    = 1.5
+	testDeadlines   = 0.0
+	leastAdd        = 0.75
 	loadFactor      = 1.0
 	unknownFactor   = 20
 	guessFactor     = 100
 	guess           = 30 * time.Second
 	lostCalls       = 4
 	bindShare       = 0.5
-	cutFactor       = 2.5
+	cutFactor       = 2.0
 	sameWait        = 0.8
 	idle            = 10 * time.Second
 	minCalls        = 0.05
@@ -74,11 +85,11 @@ type limit struct {
 	share    float64 // of the deadline, to aim for
 
 	refusedAt  time.Duration
-	admittedAt time.Duration
 	adjustedAt time.Duration
 	drainedAt  time.Duration
 
 	// The round to compare with, to see whether fewer calls are quicker.
+	misses    int
 	testLoad  float64
 	testLeast time.Duration
 	proven    bool
@@ -89,7 +100,7 @@ func (l *Limiter) Limit() int {
 	if l.limit == nil {
 		return 0
 	}
-	return int(math.Ceil(l.limit.calls))
+	return int(math.Round(l.limit.calls))
 }
 
 // Evidence says why the latest limit began or, if it has been lifted, why that was.
@@ -108,15 +119,13 @@ func (l *Limiter) Consider(now time.Duration, waiting int, deadline time.Duratio
 	if int32(2*waiting) < l.lastWaiting {
 		l.throughput = 0
 	}
-	if l.rising < rises || l.throughput == 0 {
+	if l.rising < rises || l.throughput == 0 || deadline == 0 {
 		return
-	}
-	if deadline == 0 {
-		deadline = max(guess, guessFactor*l.own)
 	}
 	throughput := float64(l.throughput)
 	inTime := throughput * lateShare * deadline.Seconds()
-	if float64(waiting) < inTime+lateMargin {
+	growing := float64(waiting) > stillFactor*float64(l.lastWaiting)
+	if float64(waiting) < inTime+lateMargin || !growing && float64(waiting) < inTime/lateShare {
 		return
 	}
 	if l.Limit() > 0 {
@@ -129,20 +138,8 @@ func (l *Limiter) Consider(now time.Duration, waiting int, deadline time.Duratio
 }
 
 // Full reports whether a call that finds that many waiting is to be refused.
-func (l *Limiter) Full(now time.Duration, waiting int) bool {
-	if l.Limit() == 0 {
-		return false
-	}
-	t := l.limit
-	tooSoon := t.calls < 1 && now-t.admittedAt < seconds(l.lastLeast.Seconds()/t.calls)
-	return waiting > 0 && float64(waiting+int(l.lost)) >= t.calls || tooSoon
-}
-
-// Admitted notes that a call has begun.
-func (l *Limiter) Admitted(now time.Duration) {
-	if l.limit != nil {
-		l.limit.admittedAt = now
-	}
+func (l *Limiter) Full(waiting int) bool {
+	return l.Limit() > 0 && waiting > 0 && waiting+int(l.lost) >= l.Limit()
 }
 
 // Refused notes that a call was refused because the limit is full.
@@ -155,7 +152,7 @@ func (l *Limiter) TimedOut(began, now time.Duration, usualLoad float64) {
 	if began < l.front {
 		return
 	}
-	l.lost = min(l.lost+1, maxCalls)
+	l.lost = min(l.lost+1, int32(max(l.Limit(), lostCalls)))
 	l.lostAt = max(l.lostAt, began)
 	if l.Limit() == 0 && l.lost >= lostCalls && l.slow() {
 		l.begin(now, usualLoad*loadFactor, "calls have become slow, and now time out")
@@ -168,8 +165,8 @@ func (l *Limiter) slow() bool {
 
 // CutShort notes a call that was given up early. If too few succeed to make a round, such calls may have needed the
 // ones that were refused, as those of an errgroup do, and each makes room for one more.
-func (l *Limiter) CutShort(now, deadline time.Duration) {
-	if l.Limit() > 0 && now-l.limit.adjustedAt >= deadline && now-l.limit.refusedAt < deadline {
+func (l *Limiter) CutShort(began, now, deadline time.Duration) {
+	if l.Limit() > 0 && now-l.limit.adjustedAt >= deadline && l.limit.refusedAt >= began {
 		l.limit.set(l.limit.calls + 1)
 	}
 }
@@ -192,7 +189,7 @@ func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun 
 		if r.least < l.target(deadline)/2 {
 			calls = min(calls, int32(l.Limit()))
 		}
-		if float64(c.Ahead) < drainShare*l.limit.calls && c.Ended-c.Began < l.own+seconds(shortShare*deadline.Seconds())/2 {
+		if float64(c.Ahead+1) <= drainShare*l.limit.calls && c.Ended-c.Began < l.own+seconds(shortShare*deadline.Seconds())/2 {
 			l.limit.drainedAt = c.Ended
 		}
 	}
@@ -201,7 +198,7 @@ func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun 
 	}
 
 	slow := l.own > 0 && r.least.Seconds() > slowFactor*l.own.Seconds()
-	rose := l.lastLeast > 0 && (r.least-l.lastLeast).Seconds() > riseSlope*(r.start-l.lastStart).Seconds()
+	rose := l.lastLeast > 0 && float64(waiting) > growthFactor*r.load() && (r.least-l.lastLeast).Seconds() > riseSlope*(r.start-l.lastStart).Seconds()
 	late := float64(r.timeouts) > timeoutShare*float64(r.calls) && r.least > deadline/2
 	inOrder := float64(r.behind) >= behindShare*float64(waiting) && waiting >= leastBehind
 	if (rose || late) && inOrder && slow {
@@ -211,10 +208,17 @@ func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun 
 	} else {
 		l.rising = 0
 	}
+	if l.rising > 1 && r.throughput() > steadyFactor*float64(l.throughput) && l.throughput > 0 {
+		l.rising = 1
+	}
 	l.throughput = float32(r.throughput())
 	if l.Limit() == 0 && (l.rising == 0 || !slow) {
 		l.rounds = min(l.rounds+1, ownRounds)
-		l.own += (r.least - l.own) / time.Duration(l.rounds)
+		weight := 1 / float64(l.rounds)
+		if slow && l.rounds > newRounds {
+			weight = min(weight, (r.start-l.lastStart).Seconds()/(slowFade*deadline.Seconds()))
+		}
+		l.own += seconds(weight * (r.least - l.own).Seconds())
 	} else if r.least < l.own || l.own == 0 {
 		l.own = max(l.own+seconds(ownDown*(r.least-l.own).Seconds()), r.least)
 	}
@@ -228,57 +232,67 @@ func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun 
 }
 
 func (l *Limiter) begin(now time.Duration, calls float64, evidence string) {
-	l.limit = &limit{evidence: evidence, share: longShare, longest: longShare, refusedAt: now, adjustedAt: now}
+	l.limit = &limit{evidence: evidence, share: longShare, longest: longShare, refusedAt: now, adjustedAt: now, drainedAt: now}
 	l.limit.set(max(calls, 1))
 }
 
-func (t *limit) set(calls float64) { t.calls = min(max(calls, minCalls), maxCalls) }
+func (t *limit) set(calls float64) { t.calls = min(max(calls, 1), maxCalls) }
 
 // adjust sets the limit at the end of a round: to the calls that the upstream finishes in the time to aim for.
 func (l *Limiter) adjust(c Call, waiting int, deadline time.Duration, dryRun bool) {
 	t := l.limit
 	r := &l.round
-	refusing := c.Began-t.refusedAt < deadline/2
-	t.adjustedAt = c.Ended
-
-	if dryRun || !refusing || t.drainedAt != 0 && (c.Ended-t.drainedAt).Seconds() < drainDeadlines*deadline.Seconds() {
+	refusing := t.refusedAt > t.adjustedAt
+	drained := (c.Ended - t.drainedAt).Seconds() < drainDeadlines*deadline.Seconds()
+	if dryRun || drained {
 		t.share = min(t.share*shareStep, t.longest)
-	} else {
+	} else if refusing {
 		t.share = max(t.share/shareStep, shortShare)
 	}
-	target := l.target(deadline)
-
-	load := r.load() * min(t.calls, 1)
-	calls := load + r.throughput()*(target-r.least).Seconds()
+	t.adjustedAt = c.Ended
+	ratio := l.target(deadline).Seconds() / r.least.Seconds()
+	load := r.load()
 	quicker := r.least.Seconds() < sameWait*t.testLeast.Seconds()
 	t.proven = t.proven || quicker
-	if r.least <= target {
-		t.testLoad = 0
-		peak := min(float64(r.peak), t.calls)
-		t.set(max(t.calls, peak*min(max(target.Seconds()/r.least.Seconds(), leastStep), mostGrowth)))
+	if ratio >= 1 {
+		t.misses = 0
+		calls := float64(r.leastLoad) * ratio
+		if !refusing {
+			t.set(max(t.calls, min(ratio, calmGrowth)*float64(r.peak)+2))
+			return
+		} else if drained {
+			calls = float64(r.peak) * ratio
+		}
+		t.set(max(t.calls, min(calls, mostGrowth*float64(r.peak))+leastAdd))
 		return
 	}
-	if float64(waiting+1) < bindShare*t.calls {
+	if !refusing {
 		return
 	}
-	switch {
-	case dryRun:
-	case t.testLoad == 0 || quicker || load > t.testLoad:
+	if t.misses == 0 || quicker || load > t.testLoad {
+		t.misses = 0
 		t.testLoad = load
 		t.testLeast = r.least
-	case load <= t.testLoad/cutFactor && t.proven:
-		l.own = r.least
-		t.set(t.testLoad)
-		t.testLoad = 0
-		return
-	case load <= t.testLoad/cutFactor:
-		l.own = r.least
-		l.rising = 0
-		l.Lift(fmt.Sprintf("calls take %s with %s in flight, and took %s with %s, so they are not queueing",
-			figure.Duration(r.least), figure.Number(load), figure.Duration(t.testLeast), figure.Number(t.testLoad)))
+	}
+	t.misses++
+	fewer := load <= t.testLoad/cutFactor || l.Limit() == 1
+	sure := t.misses >= mostMisses || t.misses > 1 && (ratio < farRatio || !t.proven)
+	if dryRun || !fewer || !sure {
+		t.set(min(t.calls, max(max(float64(r.leastLoad), load)*ratio, t.calls*mostCut)))
 		return
 	}
-	t.set(max(calls, mostCut*load))
+	t.misses = 0
+	if t.proven {
+		l.own += seconds(r.least.Seconds() * (bump - ratio))
+		if ratio < farRatio {
+			l.own = r.least
+		}
+		t.set(t.testLoad)
+		return
+	}
+	l.own = r.least
+	l.Lift(fmt.Sprintf("calls take %s with %s in flight, and took %s with %s, so they are not queueing",
+		figure.Duration(r.least), figure.Number(load), figure.Duration(t.testLeast), figure.Number(t.testLoad)))
 }
 
 // Tripped follows a trip. One by timeouts may be a mere hang, unless the last successes were slow or it is a relapse.
@@ -297,6 +311,7 @@ func (l *Limiter) Tripped(now time.Duration, usualLoad float64, timeouts, again 
 		return
 	}
 	l.limit.share = shortShare
+	l.limit.drainedAt = 0
 	l.limit.longest = max(l.limit.longest*capCut, shortShare)
 	l.limit.proven = true
 }
@@ -309,7 +324,7 @@ func (l *Limiter) Resume(now time.Duration) {
 	l.lost = 0
 	if l.Limit() > 0 {
 		l.limit.refusedAt = now
-		l.limit.testLoad = 0
+		l.limit.misses = 0
 	}
 }
 

@@ -16,6 +16,7 @@ type round struct {
 	start, end time.Duration // when its first and its latest call ended
 	least      time.Duration
 	calls      int32
+	leastLoad  int32
 	timeouts   int32
 	peak       int32
 	behind     int32   // the fewest that any call had
@@ -33,7 +34,10 @@ func (r *round) add(c Call) {
 		r.ended += float32(c.StandsFor)
 	}
 	r.end = c.Ended
-	r.least = min(r.least, took)
+	if took <= r.least {
+		r.least = took
+		r.leastLoad = int32(c.Ahead + 1)
+	}
 	r.behind = min(r.behind, int32(c.Behind))
 	r.calls++
 	r.peak = max(r.peak, int32(c.Ahead+1))
