@@ -22,7 +22,7 @@ const (
 	maxGap = 10 * time.Second
 	// deadlineStep is the factor by which one call moves the median deadline.
 	deadlineStep = 1.1
-	deadlineUp   = 1.1
+	deadlineUp   = 1.05
 )
 
 // A span is a length of time and the results in it. The counts are fractions once they have faded.

@@ -106,7 +106,7 @@ func (d *Detector) Admit(now time.Duration, yielding int, must bool) Admission {
 		return Admission{}
 	}
 	d.catchUp(now)
-	m.limiter.Consider(now, d.waiting, m.usual.deadline)
+	m.limiter.Arrived(now, d.waiting, m.usual.deadline)
 	limited := !must && m.limiter.Full(d.waiting-yielding)
 	if verdict := d.judgeSilence(now, limited); verdict != nil {
 		d.tripped(now, true)
@@ -149,8 +149,7 @@ func (d *Detector) Succeeded(c Call) {
 	d.heal(c)
 	m.usual.addSuccess(c)
 	if d.role.Limits && c.took() >= m.usual.latency/instantFactor {
-		sample := limiter.Call{Began: c.Began, Ended: c.Ended, Ahead: int(c.ahead), StandsFor: m.callsPerSample()}
-		sample.Behind = int(float64(d.latest.since(c.Mark)) * sample.StandsFor)
+		sample := limiter.Call{Began: c.Began, Ended: c.Ended, Load: int(c.ahead) + 1, StandsFor: m.callsPerSample()}
 		m.limiter.Succeeded(sample, d.waiting, m.usual.deadline, d.role.DryRun)
 	}
 }
@@ -240,6 +239,6 @@ func (d *Detector) tripped(now time.Duration, byWaiting bool) {
 		m.usual.known = true
 	}
 	if d.role.Limits {
-		m.limiter.Tripped(now, m.usual.load(), byWaiting, p.relapsed(now))
+		m.limiter.Tripped(now, m.usual.deadline, m.usual.load(), byWaiting, p.relapsed(now))
 	}
 }

@@ -24,7 +24,6 @@ const (
 	// Giving up says something only after a wait of longWaitFactor times the usual latency, and minLongWait; or after
 	// newLongWait, if there is no usual latency yet. A hedge's loser is cancelled sooner.
 	longWaitFactor = 4
-	giveUpFactor   = 2
 	minLongWait    = 250 * time.Millisecond
 	newLongWait    = time.Second
 )
@@ -125,7 +124,7 @@ func (d *Detector) Abandoned(c Call) (hung bool) {
 		}
 		g.at = c.Ended
 	}
-	if c.Timed() && c.took() >= max(m.usual.latency, m.limiter.Own()*giveUpFactor) && m.usual.timed > 0 {
+	if c.Timed() && c.took() >= m.usual.latency && m.limiter.Slow(c.took()) {
 		m.usual.addDeadline(c.took())
 		m.limiter.TimedOut(c.Began, c.Ended, m.usual.load())
 	}

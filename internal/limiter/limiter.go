@@ -1,98 +1,63 @@
-// Package limiter bounds the calls that wait for an overloaded upstream. It refuses only calls that would be late, and
-// lifts a limit that makes no call quicker. Times are on the breaker's clock.
+// Package limiter bounds the calls that wait for an overloaded upstream. It refuses only calls that would be late
+// (limiter.go), and lifts a limit that makes no call quicker (limit.go).
+//
+// Times are on the breaker's clock. A deadline is how long callers allow, or 0 if that is not known.
 package limiter
 
 import (
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/figure"
 )
 
 const (
-	roundCalls      = 4
-	roundShare      = 0.25
-	limitCalls      = 6
-	limitShare      = 0.75
-	memory          = 30 * time.Second
-	memoryDeadlines = 10
-	slowFactor      = 1.3
-	riseSlope       = 0.15
-	rises           = 2
-	behindShare     = 0.5
-	timeoutShare    = 0.5
-	lateShare       = 0.75
-	lateMargin      = 2.0
-	shortShare      = 0.1
-	longShare       = 0.5
-	shareStep       = 1.3
-	drainDeadlines  = 1.0
-	drainShare      = 0.2
-	mostMisses      = 6
-	growthFactor    = 1.0
-	slowFade        = 10
-	farRatio        = 0.45
-	stillFactor     = 1.02
-	calmGrowth      = 2.0
-	ownDecay        = 0.99
-	newRounds       = 4
-	bump            = 1.05
-	mostGrowth      = 1.5
-	mostCut         = 0.3
-	leastBehind     = 4
-	ownRounds       = 20
-	ownDown         = 0.25
-	capCut          = 0.5
-	tripCut         = 0.5
-	steadyFactor    = 1.5
-	testDeadlines   = 0.0
-	leastAdd        = 0.75
-	loadFactor      = 1.0
-	unknownFactor   = 20
-	guessFactor     = 100
-	guess           = 30 * time.Second
-	lostCalls       = 4
-	bindShare       = 0.5
-	cutFactor       = 2.0
-	sameWait        = 0.8
-	idle            = 10 * time.Second
-	minCalls        = 0.05
-	maxCalls        = 1 << 30
+	// A round that watches for a queue is short, as each moment's delay puts more doomed calls into it. It has
+	// watchCalls successes, and lasts for watchShare of their latency.
+	watchCalls = 4
+	watchShare = 0.2
+
+	// Latency is up when it is slowFactor times the upstream's own.
+	slowFactor = 1.3
+	// A queue is growing when latency has risen by riseSlope of the time that has passed, in growingRounds in a row.
+	// A step in latency shows in one round alone, and a slow climb is less steep.
+	riseSlope     = 0.15
+	growingRounds = 2
+	// A call that joins a growing queue would be late if it had to wait for lateShare of the deadline.
+	lateShare = 0.75
+	// lostCalls is how many slow calls in a row must time out to begin a limit, where there was no time for rounds.
+	lostCalls = 3
+
+	// The upstream's own latency is the mean of the last ownRounds. After the first newRounds, a slow one may be a queue
+	// that grows slowly, and needs ownDeadlines to count in full.
+	ownRounds    = 20
+	newRounds    = 4
+	ownDeadlines = 10
+	// ownsInDeadline stands in for a deadline that is not known.
+	ownsInDeadline = 20
+
+	// idle is how long a limit lasts without refusing a call, or one deadline if that is longer.
+	idle = 10 * time.Second
 )
 
-// A Limiter watches one upstream's latency, and holds the limit while calls queue there. The zero value has none.
-// It is not safe for concurrent use.
+// A Limiter watches one upstream's latency, and holds a limit while calls queue there. The zero value has none. It is
+// not safe for concurrent use.
 type Limiter struct {
-	own         time.Duration // the least latency of a round with no queue
-	round       round
-	lastStart   time.Duration
-	lastLeast   time.Duration
-	front       time.Duration // when the latest call began that has succeeded
-	throughput  float32       // of the latest round
-	lastWaiting int32
-	rounds      int16
-	rising      int16 // rounds in a row in which a queue has grown
-	lostAt      time.Duration
-	lost        int32  // calls in a row that have timed out, and that no later call has overtaken
-	limit       *limit // nil until the first
-}
+	own    time.Duration // the least latency of a round with no queue
+	rounds int8          // how many that rests on
+	rising int8          // rounds in a row in which a queue has grown
+	round  round
+	last   struct { // the round before
+		start, least time.Duration
+		waiting      int32
+		throughput   float32 // 0 once its queue has drained
+	}
 
-type limit struct {
-	calls    float64 // 0 once it has been lifted
-	evidence string
-	longest  float64
-	share    float64 // of the deadline, to aim for
+	// A call that times out may still be in the upstream's queue, until one that began later has succeeded.
+	lost          int32
+	lostAt, front time.Duration // when the latest of them began, and the latest success
 
-	refusedAt  time.Duration
-	adjustedAt time.Duration
-	drainedAt  time.Duration
-
-	// The round to compare with, to see whether fewer calls are quicker.
-	misses    int
-	testLoad  float64
-	testLeast time.Duration
-	proven    bool
+	limit *limit // nil until the first
 }
 
 // Limit returns how many calls may wait at once, or 0 if any number may.
@@ -100,7 +65,7 @@ func (l *Limiter) Limit() int {
 	if l.limit == nil {
 		return 0
 	}
-	return int(math.Round(l.limit.calls))
+	return l.limit.whole()
 }
 
 // Evidence says why the latest limit began or, if it has been lifted, why that was.
@@ -111,33 +76,18 @@ func (l *Limiter) Evidence() string {
 	return l.limit.evidence
 }
 
-func (l *Limiter) Own() time.Duration { return l.own }
-
-// Consider begins a limit if a queue is growing, and a call that joined it now would be late. The first timeout would
-// tell too late: by then the upstream's queue is full of calls that nobody will wait for.
-func (l *Limiter) Consider(now time.Duration, waiting int, deadline time.Duration) {
-	if int32(2*waiting) < l.lastWaiting {
-		l.throughput = 0
-	}
-	if l.rising < rises || l.throughput == 0 || deadline == 0 {
-		return
-	}
-	throughput := float64(l.throughput)
-	inTime := throughput * lateShare * deadline.Seconds()
-	growing := float64(waiting) > stillFactor*float64(l.lastWaiting)
-	if float64(waiting) < inTime+lateMargin || !growing && float64(waiting) < inTime/lateShare {
-		return
-	}
-	if l.Limit() > 0 {
-		l.limit.set(min(l.limit.calls, max(inTime, 1)))
-		return
-	}
-	l.begin(now, inTime, fmt.Sprintf(
-		"%d calls are waiting and %s finish a second, so a new one would take %s; callers allow %s", waiting,
-		figure.Number(throughput), figure.Duration(seconds(float64(waiting)/throughput)), figure.Duration(deadline)))
+// Slow reports whether a call that has waited so long has taken more than the upstream needs by itself.
+func (l *Limiter) Slow(took time.Duration) bool {
+	return l.own > 0 && took > scale(l.own, slowFactor)
 }
 
-// Full reports whether a call that finds that many waiting is to be refused.
+// latelySlow reports whether the latest successes were slow, by so much that it matters to their callers.
+func (l *Limiter) latelySlow(deadline time.Duration) bool {
+	least := max(l.last.least, l.round.least)
+	return l.Slow(least) && least > scale(deadline, shortShare)
+}
+
+// Full reports whether a call that finds that many waiting is to be refused. One call at a time always goes.
 func (l *Limiter) Full(waiting int) bool {
 	return l.Limit() > 0 && waiting > 0 && waiting+int(l.lost) >= l.Limit()
 }
@@ -145,186 +95,147 @@ func (l *Limiter) Full(waiting int) bool {
 // Refused notes that a call was refused because the limit is full.
 func (l *Limiter) Refused(now time.Duration) { l.limit.refusedAt = now }
 
-// TimedOut notes a call whose caller has waited in vain. Until a later call has overtaken it, it may still be in the
-// upstream's queue, so its place is not given to another.
-func (l *Limiter) TimedOut(began, now time.Duration, usualLoad float64) {
-	l.round.timeouts++
-	if began < l.front {
+// Arrived takes a call that finds that many waiting. If it would be late, that begins a limit or lowers it. The first
+// timeout would tell too late: by then the upstream's queue is full of calls that nobody will wait for.
+func (l *Limiter) Arrived(now time.Duration, waiting int, deadline time.Duration) {
+	if 2*waiting < int(l.last.waiting) {
+		l.last.throughput = 0
+	}
+	throughput := float64(l.last.throughput)
+	if l.rising < growingRounds || throughput == 0 || deadline == 0 {
 		return
 	}
-	l.lost = min(l.lost+1, int32(max(l.Limit(), lostCalls)))
-	l.lostAt = max(l.lostAt, began)
-	if l.Limit() == 0 && l.lost >= lostCalls && l.slow() {
-		l.begin(now, usualLoad*loadFactor, "calls have become slow, and now time out")
+	wait := scale(time.Second, float64(waiting)/throughput)
+	// A fixed number of workers can keep a long queue without ever running out of time.
+	stillGrowing := waiting > int(l.last.waiting)+1
+	if wait < scale(deadline, lateShare) || wait < deadline && !stillGrowing {
+		return
 	}
-}
-
-func (l *Limiter) slow() bool {
-	return l.own > 0 && max(l.lastLeast, l.round.least).Seconds() > slowFactor*l.own.Seconds()
-}
-
-// CutShort notes a call that was given up early. If too few succeed to make a round, such calls may have needed the
-// ones that were refused, as those of an errgroup do, and each makes room for one more.
-func (l *Limiter) CutShort(began, now, deadline time.Duration) {
-	if l.Limit() > 0 && now-l.limit.adjustedAt >= deadline && l.limit.refusedAt >= began {
-		l.limit.set(l.limit.calls + 1)
+	inTime := throughput * lateShare * deadline.Seconds()
+	if l.Limit() > 0 {
+		l.limit.set(min(l.limit.calls, inTime))
+		return
 	}
+	l.limit = newLimit(now, inTime, fmt.Sprintf(
+		"%d calls are waiting and %s finish a second, so a new one would take %s; callers allow %s",
+		waiting, figure.Number(throughput), figure.Duration(wait), figure.Duration(deadline)))
 }
 
 // Succeeded takes a success, and how many calls are waiting now. It may move the limit or lift it. In a dry run
 // refusals drain no queue, so they cannot show what causes the latency.
 func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun bool) {
-	r := &l.round
-	r.add(c)
 	l.front = max(l.front, c.Began)
 	if c.Began >= l.lostAt {
 		l.lost = 0
 	}
 	if deadline == 0 {
-		deadline = unknownFactor * l.own
+		deadline = ownsInDeadline * max(l.own, c.Ended-c.Began)
 	}
-	calls, share := int32(roundCalls), roundShare
+	r := &l.round
+	r.add(c)
+	complete := r.complete(watchCalls, watchShare)
 	if l.Limit() > 0 {
-		calls, share = limitCalls, limitShare
-		if r.least < l.target(deadline)/2 {
-			calls = min(calls, int32(l.Limit()))
-		}
-		if float64(c.Ahead+1) <= drainShare*l.limit.calls && c.Ended-c.Began < l.own+seconds(shortShare*deadline.Seconds())/2 {
-			l.limit.drainedAt = c.Ended
-		}
+		l.limit.noteDrain(c, l.own, deadline)
+		complete = r.complete(l.limit.roundCalls(r, l.own, deadline), adjustShare)
 	}
-	if r.calls < calls || calls > 1 && (r.end-r.start).Seconds() < share*r.least.Seconds() {
+	if !complete {
 		return
 	}
 
-	slow := l.own > 0 && r.least.Seconds() > slowFactor*l.own.Seconds()
-	rose := l.lastLeast > 0 && float64(waiting) > growthFactor*r.load() && (r.least-l.lastLeast).Seconds() > riseSlope*(r.start-l.lastStart).Seconds()
-	late := float64(r.timeouts) > timeoutShare*float64(r.calls) && r.least > deadline/2
-	inOrder := float64(r.behind) >= behindShare*float64(waiting) && waiting >= leastBehind
-	if (rose || late) && inOrder && slow {
-		l.rising = min(l.rising+1, rises)
-	} else if rose && inOrder {
-		l.rising = 1
+	l.watch(waiting)
+	if l.Limit() == 0 {
+		l.learn(deadline)
 	} else {
-		l.rising = 0
+		l.adjust(deadline, dryRun)
 	}
-	if l.rising > 1 && r.throughput() > steadyFactor*float64(l.throughput) && l.throughput > 0 {
-		l.rising = 1
-	}
-	l.throughput = float32(r.throughput())
-	if l.Limit() == 0 && (l.rising == 0 || !slow) {
-		l.rounds = min(l.rounds+1, ownRounds)
-		weight := 1 / float64(l.rounds)
-		if slow && l.rounds > newRounds {
-			weight = min(weight, (r.start-l.lastStart).Seconds()/(slowFade*deadline.Seconds()))
-		}
-		l.own += seconds(weight * (r.least - l.own).Seconds())
-	} else if r.least < l.own || l.own == 0 {
-		l.own = max(l.own+seconds(ownDown*(r.least-l.own).Seconds()), r.least)
-	}
-	if l.Limit() > 0 {
-		l.adjust(c, waiting, deadline, dryRun)
-	}
-	l.lastStart = r.start
-	l.lastLeast = r.least
-	l.lastWaiting = int32(waiting)
+	l.last.start = r.start
+	l.last.least = r.least
+	l.last.waiting = int32(waiting)
+	l.last.throughput = float32(r.throughput())
 	l.round = round{}
 }
 
-func (l *Limiter) begin(now time.Duration, calls float64, evidence string) {
-	l.limit = &limit{evidence: evidence, share: longShare, longest: longShare, refusedAt: now, adjustedAt: now, drainedAt: now}
-	l.limit.set(max(calls, 1))
-}
-
-func (t *limit) set(calls float64) { t.calls = min(max(calls, 1), maxCalls) }
-
-// adjust sets the limit at the end of a round: to the calls that the upstream finishes in the time to aim for.
-func (l *Limiter) adjust(c Call, waiting int, deadline time.Duration, dryRun bool) {
-	t := l.limit
+// watch judges whether a queue has grown in the round that has just ended.
+func (l *Limiter) watch(waiting int) {
 	r := &l.round
-	refusing := t.refusedAt > t.adjustedAt
-	drained := (c.Ended - t.drainedAt).Seconds() < drainDeadlines*deadline.Seconds()
-	if dryRun || drained {
-		t.share = min(t.share*shareStep, t.longest)
-	} else if refusing {
-		t.share = max(t.share/shareStep, shortShare)
+	rose := l.last.least > 0 && r.least-l.last.least > scale(r.start-l.last.start, riseSlope)
+	switch {
+	case !rose || float64(waiting) <= r.meanLoad():
+		l.rising = 0
+	case l.Slow(r.least):
+		l.rising = min(l.rising+1, growingRounds)
+	default:
+		l.rising = 1
 	}
-	t.adjustedAt = c.Ended
-	ratio := l.target(deadline).Seconds() / r.least.Seconds()
-	load := r.load()
-	quicker := r.least.Seconds() < sameWait*t.testLeast.Seconds()
-	t.proven = t.proven || quicker
-	if ratio >= 1 {
-		t.misses = 0
-		calls := float64(r.leastLoad) * ratio
-		if !refusing {
-			t.set(max(t.calls, min(ratio, calmGrowth)*float64(r.peak)+2))
-			return
-		} else if drained {
-			calls = float64(r.peak) * ratio
-		}
-		t.set(max(t.calls, min(calls, mostGrowth*float64(r.peak))+leastAdd))
-		return
-	}
-	if !refusing {
-		return
-	}
-	if t.misses == 0 || quicker || load > t.testLoad {
-		t.misses = 0
-		t.testLoad = load
-		t.testLeast = r.least
-	}
-	t.misses++
-	fewer := load <= t.testLoad/cutFactor || l.Limit() == 1
-	sure := t.misses >= mostMisses || t.misses > 1 && (ratio < farRatio || !t.proven)
-	if dryRun || !fewer || !sure {
-		t.set(min(t.calls, max(max(float64(r.leastLoad), load)*ratio, t.calls*mostCut)))
-		return
-	}
-	t.misses = 0
-	if t.proven {
-		l.own += seconds(r.least.Seconds() * (bump - ratio))
-		if ratio < farRatio {
-			l.own = r.least
-		}
-		t.set(t.testLoad)
-		return
-	}
-	l.own = r.least
-	l.Lift(fmt.Sprintf("calls take %s with %s in flight, and took %s with %s, so they are not queueing",
-		figure.Duration(r.least), figure.Number(load), figure.Duration(t.testLeast), figure.Number(t.testLoad)))
 }
 
-// Tripped follows a trip. One by timeouts may be a mere hang, unless the last successes were slow or it is a relapse.
-// usualRate is in successes a second.
-func (l *Limiter) Tripped(now time.Duration, usualLoad float64, timeouts, again bool) {
+// learn takes the round's latency for the upstream's own, unless a queue is growing.
+func (l *Limiter) learn(deadline time.Duration) {
+	r := &l.round
+	slow := l.Slow(r.least)
+	if slow && l.rising > 0 {
+		return
+	}
+	l.rounds = min(l.rounds+1, ownRounds)
+	weight := 1 / float64(l.rounds)
+	if slow && l.rounds > newRounds {
+		weight = min(weight, (r.start-l.last.start).Seconds()/deadline.Seconds()/ownDeadlines)
+	}
+	l.own += scale(r.least-l.own, weight)
+}
+
+// TimedOut takes a call whose caller has waited in vain. usualLoad is how many calls are usually in flight.
+func (l *Limiter) TimedOut(began, now time.Duration, usualLoad float64) {
+	if began < l.front {
+		return // it was overtaken, so no queue held it up
+	}
+	l.lost = min(l.lost+1, int32(max(l.Limit(), lostCalls)))
+	l.lostAt = max(l.lostAt, began)
+	if l.Limit() == 0 && l.lost >= lostCalls && l.latelySlow(now-began) {
+		l.limit = newLimit(now, usualLoad, fmt.Sprintf("%d calls in a row have timed out after %s, and %s",
+			l.lost, figure.Duration(now-began), l.slowness()))
+	}
+}
+
+func (l *Limiter) slowness() string {
+	return fmt.Sprintf("even the quickest successes had taken %s; usually they take %s",
+		figure.Duration(max(l.last.least, l.round.least)), figure.Duration(l.own))
+}
+
+// CutShort takes a call that was given up early, while another was refused. If too few succeed to make a round, such
+// calls may have needed the refused ones, as those of an errgroup do, and each makes room for one more.
+func (l *Limiter) CutShort(began, now, deadline time.Duration) {
+	if l.Limit() > 0 && l.limit.refusedAt >= began && now-l.limit.adjustedAt >= deadline {
+		l.limit.set(l.limit.calls + 1)
+	}
+}
+
+// Tripped follows a trip. One by timeouts may be a mere hang, unless calls had become slow or it has happened again.
+// One by errors may be a crash from overload, if it has happened again and a queue was growing.
+func (l *Limiter) Tripped(now, deadline time.Duration, usualLoad float64, timeouts, again bool) {
 	switch {
+	case l.Limit() > 0 && l.latelySlow(deadline):
+		l.limit.set(l.limit.calls / 2)
 	case l.Limit() > 0:
-		if l.slow() {
-			l.limit.set(max(l.limit.calls*tripCut, min(l.limit.calls, 1)))
-		}
-	case l.slow() && (timeouts || again && l.rising > 0):
-		l.begin(now, usualLoad*loadFactor, "calls had become slow before they failed")
+	case l.latelySlow(deadline) && (timeouts || again && l.rising > 0):
+		l.limit = newLimit(now, usualLoad, "calls failed, and "+l.slowness())
 	case timeouts && again:
-		l.begin(now, usualLoad*loadFactor, "calls timed out again soon after a recovery")
+		l.limit = newLimit(now, usualLoad, "calls timed out again within a minute of a recovery")
 	default:
 		return
 	}
-	l.limit.share = shortShare
-	l.limit.drainedAt = 0
-	l.limit.longest = max(l.limit.longest*capCut, shortShare)
-	l.limit.proven = true
+	l.limit.holdShort()
 }
 
 // Resume follows an open period, in which the queue has drained.
 func (l *Limiter) Resume(now time.Duration) {
 	l.round = round{}
-	l.lastLeast = 0
+	l.last.least = 0
 	l.rising = 0
 	l.lost = 0
 	if l.Limit() > 0 {
 		l.limit.refusedAt = now
-		l.limit.misses = 0
+		l.limit.test = test{}
 	}
 }
 
@@ -337,14 +248,8 @@ func (l *Limiter) LiftIfIdle(now, deadline time.Duration) {
 
 // Lift lifts the limit, if there is one.
 func (l *Limiter) Lift(evidence string) {
-	l.rising = 0
 	if l.Limit() > 0 {
-		*l.limit = limit{evidence: evidence}
+		l.limit = &limit{evidence: evidence}
+		l.rising = 0
 	}
-}
-
-func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
-
-func (l *Limiter) target(deadline time.Duration) time.Duration {
-	return l.own + seconds(l.limit.share*max(deadline-l.own, l.own/2).Seconds())
 }

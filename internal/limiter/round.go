@@ -5,8 +5,7 @@ import "time"
 // A Call is a timed call that has succeeded.
 type Call struct {
 	Began, Ended time.Duration
-	Ahead        int     // how many calls were waiting when it began
-	Behind       int     // how many have begun since
+	Load         int     // how many calls were waiting once it had begun
 	StandsFor    float64 // how many calls, if only a sample is timed
 }
 
@@ -16,38 +15,38 @@ type round struct {
 	start, end time.Duration // when its first and its latest call ended
 	least      time.Duration
 	calls      int32
-	leastLoad  int32
-	timeouts   int32
-	peak       int32
-	behind     int32   // the fewest that any call had
-	loadSum    float32 // of the calls in flight that each call saw
-	ended      float32 // the calls after its first that the round stands for
+	// The loads that its calls saw: the quickest one's, the greatest, and their sum.
+	leastLoad, peakLoad, loadSum float32
+	finished                     float32 // how many calls have succeeded since the first
 }
 
 func (r *round) add(c Call) {
-	took := max(c.Ended-c.Began, time.Microsecond)
 	if r.calls == 0 {
 		r.start = c.Ended
-		r.least = took
-		r.behind = int32(c.Behind)
 	} else {
-		r.ended += float32(c.StandsFor)
+		r.finished += float32(c.StandsFor)
+	}
+	took := max(c.Ended-c.Began, time.Microsecond)
+	if r.calls == 0 || took <= r.least {
+		r.least = took
+		r.leastLoad = float32(c.Load)
 	}
 	r.end = c.Ended
-	if took <= r.least {
-		r.least = took
-		r.leastLoad = int32(c.Ahead + 1)
-	}
-	r.behind = min(r.behind, int32(c.Behind))
 	r.calls++
-	r.peak = max(r.peak, int32(c.Ahead+1))
-	r.loadSum += float32(c.Ahead + 1)
+	r.peakLoad = max(r.peakLoad, float32(c.Load))
+	r.loadSum += float32(c.Load)
 }
 
-// load returns the mean number of calls in flight.
-func (r *round) load() float64 { return float64(r.loadSum) / float64(r.calls) }
+// complete reports whether the round has that many calls, and has lasted for that share of its least latency.
+func (r *round) complete(calls int, share float64) bool {
+	return int(r.calls) >= calls && (calls == 1 || r.end-r.start >= scale(r.least, share))
+}
+
+func (r *round) meanLoad() float64 { return float64(r.loadSum) / float64(r.calls) }
 
 // throughput returns how many calls have succeeded in a second.
 func (r *round) throughput() float64 {
-	return float64(r.ended) / max(r.end-r.start, time.Microsecond).Seconds()
+	return float64(r.finished) / max(r.end-r.start, time.Microsecond).Seconds()
 }
+
+func scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }

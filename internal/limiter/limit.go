@@ -1,0 +1,164 @@
+package limiter
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/figure"
+)
+
+const (
+	// A round that moves the limit has adjustCalls successes, and lasts for adjustShare of their latency.
+	adjustCalls = 6
+	adjustShare = 0.5
+
+	// A queue that stands only makes calls late, so it is held to shortShare of the time that the deadline leaves. One that
+	// has drained lately is absorbing bursts, and may take up to longShare. Each round moves it by shareStep.
+	shortShare = 0.1
+	longShare  = 0.45
+	shareStep  = 1.3
+	// The queue has drained when a quick call finds under drainedShare of the limit in use. Lately is within
+	// drainedDeadlines.
+	drainedShare     = 0.2
+	drainedDeadlines = 0.5
+
+	// A round raises the limit by a factor of mostGrowth and extraCalls at most, as its effect shows only a latency later.
+	// The extra calls matter most to a process with few, so processes with one upstream come to equal shares.
+	mostGrowth = 1.4
+	extraCalls = 0.5
+	// With no sign of a queue, the limit keeps calmRoom times the calls in flight.
+	calmRoom = 3
+
+	// Cuts have been of no use if the load has fallen by cutFactor, and calls still take sameLatency of what they did.
+	cutFactor   = 2
+	sameLatency = 0.8
+	// A near miss of the target, by less than farMiss, may be due to other processes, and has to last for nearMisses.
+	farMiss    = 2.2
+	nearMisses = 6
+
+	maxCalls = 1 << 30
+)
+
+// A limit bounds the calls that wait. In a queue, latency is in proportion to their number (Little's law).
+type limit struct {
+	calls    float64 // 0 once it has been lifted
+	share    float64 // of the time that the deadline leaves, for the queue
+	evidence string
+	test     test
+	helped   bool // fewer calls have been quicker, so there is a queue
+
+	refusedAt, adjustedAt, drainedAt time.Duration
+}
+
+// A test is the rounds in a row that have missed the target, with none much quicker than the first.
+type test struct {
+	misses int
+	load   float64
+	least  time.Duration
+}
+
+func newLimit(now time.Duration, calls float64, evidence string) *limit {
+	t := &limit{share: longShare, evidence: evidence, refusedAt: now, adjustedAt: now, drainedAt: now}
+	t.set(calls)
+	return t
+}
+
+func (t *limit) set(calls float64) { t.calls = min(max(calls, 1), maxCalls) }
+func (t *limit) whole() int        { return int(math.Round(t.calls)) }
+
+// holdShort is for an overload that has been bad enough to open the breaker.
+func (t *limit) holdShort() {
+	t.share = shortShare
+	t.drainedAt = 0
+	t.helped = true
+}
+
+// target returns the latency to aim for. It is above the upstream's own even if that leaves no time.
+func (t *limit) target(own, deadline time.Duration) time.Duration {
+	return own + scale(max(deadline-own, own/2), t.share)
+}
+
+// roundCalls returns how many successes make a round. Quick ones need not wait for more than a small limit allows at once.
+func (t *limit) roundCalls(r *round, own, deadline time.Duration) int {
+	if r.least < t.target(own, deadline)/2 {
+		return min(adjustCalls, t.whole())
+	}
+	return adjustCalls
+}
+
+func (t *limit) noteDrain(c Call, own, deadline time.Duration) {
+	quick := c.Ended-c.Began < own+scale(deadline, shortShare/2)
+	if quick && float64(c.Load) <= drainedShare*t.calls {
+		t.drainedAt = c.Ended
+	}
+}
+
+// adjust moves the limit at the end of a round.
+func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
+	t := l.limit
+	r := &l.round
+	refusing := t.refusedAt > t.adjustedAt
+	drained := t.drainedAt != 0 && r.end-t.drainedAt < scale(deadline, drainedDeadlines)
+	t.adjustedAt = r.end
+	if drained || dryRun {
+		t.share = min(t.share*shareStep, longShare)
+	} else if refusing {
+		t.share = max(t.share/shareStep, shortShare)
+	}
+	if r.least < scale(t.test.least, sameLatency) {
+		t.helped = true
+		t.test = test{}
+	}
+	l.own = min(l.own, (l.own+r.least)/2)
+
+	room := float64(t.target(l.own, deadline)) / float64(r.least)
+	peak := float64(r.peakLoad)
+	switch {
+	case room < 1 && refusing:
+		l.cut(room, dryRun)
+		return
+	case room < 1:
+		return
+	case !refusing && !l.Slow(r.least):
+		t.set(max(t.calls, calmRoom*peak))
+	case drained:
+		t.set(max(t.calls, peak*min(room, mostGrowth)+extraCalls))
+	default:
+		t.set(max(t.calls, min(float64(r.leastLoad)*room, peak*mostGrowth)+extraCalls))
+	}
+	t.test = test{}
+}
+
+// cut lowers the limit by the factor room, unless cuts have made no call quicker. Then the latency is the upstream's own.
+func (l *Limiter) cut(room float64, dryRun bool) {
+	t := l.limit
+	r := &l.round
+	load := r.meanLoad()
+	if load > t.test.load {
+		t.test = test{load: load, least: r.least}
+	}
+	t.test.misses++
+	fewer := load <= t.test.load/cutFactor || t.whole() == 1
+	far := room < 1/farMiss
+	sure := t.test.misses >= nearMisses || t.test.misses > 1 && (far || !t.helped)
+
+	switch {
+	case dryRun || !fewer || !sure:
+		t.set(min(t.calls, max(float64(r.leastLoad), load)*room))
+	case !t.helped:
+		l.own = r.least
+		l.Lift(fmt.Sprintf("calls take %s with %s in flight, and took %s with %s, so they are not queueing",
+			figure.Duration(r.least), figure.Number(load), figure.Duration(t.test.least), figure.Number(t.test.load)))
+	default:
+		// The queue is gone, and the upstream is slower than it was. After a near miss, aim no higher than the latency is
+		// now, or processes with one upstream would bid each other up.
+		if far {
+			l.own = r.least
+		} else {
+			l.own += scale(r.least, (1-room)/(1-t.share))
+		}
+		t.set(t.test.load)
+		t.test = test{}
+	}
+}
