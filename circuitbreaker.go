@@ -179,17 +179,17 @@ func (cb *CircuitBreaker) Wait(ctx context.Context) error {
 		return err
 	}
 	priority := priorityOf(ctx)
-	if priority == PriorityEssential {
+	if priority == gate.Essential {
 		return nil
 	}
 	ask := func() gate.Answer { return cb.freshState().wouldAdmit(priority, cb.settings.Load()) }
-	if cb.waiters.Load().Empty(int(priority)) && ask().AtOnce() {
+	if cb.waiters.Load().Empty(priority) && ask().AtOnce() {
 		return nil
 	}
 	if cb.waiters.Load() == nil {
 		cb.waiters.CompareAndSwap(nil, gate.NewLines())
 	}
-	return cb.waiters.Load().Wait(ctx, int(priority), ask)
+	return cb.waiters.Load().Wait(ctx, priority, ask)
 }
 
 // ForceOpen refuses every call, in a dry run too, until [CircuitBreaker.Reset] or [CircuitBreaker.ForceClosed].

@@ -22,27 +22,17 @@ type halfOpenState struct {
 	noProbe, notYours *RejectedError
 }
 
-func (cb *CircuitBreaker) newHalfOpen(opened finding, reserved time.Duration) *halfOpenState {
-	return &halfOpenState{
-		baseState: baseState{cb: cb, origin: origin{reason: ReasonTimeout}},
-		opened:    opened,
-		reserved:  reserved,
-		noProbe:   &RejectedError{Name: cb.name, State: StateHalfOpen, Cause: opened.err, why: noFreeProbe},
-		notYours:  &RejectedError{Name: cb.name, State: StateHalfOpen, Cause: opened.err, why: probeReserved},
-	}
-}
-
 // execute begins the call as a probe, whose result is its vote. If no probe is free it refuses the call.
 func (s *halfOpenState) execute(ctx context.Context, settings *Settings) (recorder, ticket, *RejectedError) {
 	priority := priorityOf(ctx)
-	if priority == PriorityEssential {
+	if priority == gate.Essential {
 		return s.admit(&s.baseState, ticket{})
 	}
 	// A call that is made under a running probe's context joins that probe, which cannot succeed without it.
 	if p, ok := ctx.Value(s).(*probe.Probe); ok && s.probes.Running(p) {
 		return s.admit(s, ticket{probe: p, mark: health.Mark{Began: s.cb.now()}})
 	}
-	if priority.givesWay() && s.age() < s.reserved {
+	if priority.GivesWay() && s.age() < s.reserved {
 		return s.refuse(s.notYours)
 	}
 
@@ -63,12 +53,12 @@ func (s *halfOpenState) lease(settings *Settings) time.Duration {
 	return cmp.Or(settings.ProbeLease, s.trial.Lease())
 }
 
-func (s *halfOpenState) wouldAdmit(priority Priority, settings *Settings) gate.Answer {
+func (s *halfOpenState) wouldAdmit(priority gate.Priority, settings *Settings) gate.Answer {
 	reservedFor := s.reserved - s.age()
 	switch {
 	case settings.DryRun:
 		return gate.Answer{Ready: true}
-	case priority.givesWay() && reservedFor > 0:
+	case priority.GivesWay() && reservedFor > 0:
 		return gate.Answer{In: reservedFor}
 	case s.cb.probeSlots.Held() >= s.cb.maxUnfinishedProbes(settings):
 		return gate.Answer{}

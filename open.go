@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/internal/gate"
-	"github.com/circuitbreaker/circuitbreaker/internal/lru"
-	"github.com/circuitbreaker/circuitbreaker/internal/timer"
 )
 
 // openState refuses every call until its deadline, and then lets the breaker go half-open.
@@ -38,36 +36,10 @@ type deadline interface {
 // bounds.
 const minReserve, maxReserve = time.Second, 10 * time.Second
 
-// newOpenFor returns an open state that lasts for d, or for the usual period if d is not positive.
-func (cb *CircuitBreaker) newOpenFor(why Reason, d time.Duration) *openState {
-	return &openState{
-		baseState: baseState{cb: cb, origin: origin{reason: why, rank: lru.Last}},
-		finding:   finding{rule: Rule(why)},
-		deadline:  new(timer.Alarm),
-		period:    d,
-	}
-}
-
-// newOpenBy returns the open state that follows a trip by a rule.
-func (cb *CircuitBreaker) newOpenBy(f finding) *openState {
-	s := cb.newOpenFor(ReasonTripped, 0)
-	s.finding = f
-	return s
-}
-
 // honouringRetryAfter makes the period at least as long as the failure asks for, if it has a RetryAfter method.
 func (s *openState) honouringRetryAfter() *openState {
 	s.retryAfter = s.cb.askRetryAfter(s.err)
 	return s
-}
-
-func (cb *CircuitBreaker) newForcedOpen(why Reason) *openState {
-	return &openState{
-		baseState: baseState{cb: cb, origin: origin{reason: why, force: forcedOpen, rank: lru.Never}},
-		finding:   finding{rule: RuleForced},
-		deadline:  timer.Never{},
-		why:       byForce,
-	}
 }
 
 // execute refuses the call, unless it is essential.
@@ -77,16 +49,16 @@ func (s *openState) execute(ctx context.Context, _ *Settings) (recorder, ticket,
 		return nil, ticket{}, stale
 	}
 	priority := priorityOf(ctx)
-	if priority == PriorityEssential {
+	if priority == gate.Essential {
 		return s.admit(s, ticket{})
 	}
-	if !priority.givesWay() && !s.wanted.Load() {
+	if !priority.GivesWay() && !s.wanted.Load() {
 		s.wanted.Store(true)
 	}
 	return s.refuse(s.refusal.Load())
 }
 
-func (s *openState) wouldAdmit(_ Priority, settings *Settings) gate.Answer {
+func (s *openState) wouldAdmit(_ gate.Priority, settings *Settings) gate.Answer {
 	return gate.Answer{Ready: s.refusal.Load().waived(settings), In: s.deadline.Left()}
 }
 

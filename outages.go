@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/outage"
 	"github.com/circuitbreaker/circuitbreaker/internal/timer"
 )
@@ -117,14 +118,18 @@ func (cb *CircuitBreaker) keepTicking() {
 	}
 }
 
-// keepTime will do for a success that has read the clock. So a healthy breaker with few calls needs no timer.
-func (cb *CircuitBreaker) keepTime(now time.Duration) {
-	if now < cb.recent.Due() || cb.ticking.Load() {
-		return
+// keepTime is keepTicking for a closed state's result. The time that a good call has read will do instead, if all calls
+// read it. So a healthy breaker with few calls needs no timer.
+func (cb *CircuitBreaker) keepTime(c health.Call, outcome Outcome) {
+	switch {
+	case cb.ticking.Load():
+	case outcome == Failure || !c.Timed() || cb.health.Untimed() > 0:
+		cb.startTicking()
+	case c.Ended >= cb.recent.Due():
+		cb.mu.Lock()
+		defer cb.mu.Unlock()
+		cb.recent.Advance(c.Ended, cb.totalCalls())
 	}
-	cb.mu.Lock()
-	defer cb.mu.Unlock()
-	cb.recent.Advance(now, cb.totalCalls())
 }
 
 func (cb *CircuitBreaker) startTicking() {

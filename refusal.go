@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"github.com/circuitbreaker/circuitbreaker/internal/gate"
 )
 
 var (
@@ -47,13 +50,10 @@ func WithPriority(ctx context.Context, p Priority) context.Context {
 	return context.WithValue(ctx, priorityKey{}, p)
 }
 
-func priorityOf(ctx context.Context) Priority {
+func priorityOf(ctx context.Context) gate.Priority {
 	p, _ := ctx.Value(priorityKey{}).(Priority)
-	return p
+	return gate.Priority(p)
 }
-
-// givesWay reports whether calls of this priority are refused before users' calls are.
-func (p Priority) givesWay() bool { return p == PriorityBackground || p == PriorityRetry }
 
 // A RejectedError is a breaker's refusal to run a call. Refused calls share one value, so do not modify it.
 type RejectedError struct {
@@ -68,15 +68,11 @@ type RejectedError struct {
 }
 
 // A refusalReason is why a call was refused, where the state alone does not explain it.
-type refusalReason uint8
+type refusalReason = gate.Reason
 
+// These follow the closed state's reasons.
 const (
-	rampingUp refusalReason = iota + 1
-	limiting
-	givingWay
-	overBudget
-	atMaxConcurrent // the last of the closed state's
-	noFreeProbe
+	noFreeProbe = gate.AtMaxConcurrent + 1 + iota
 	probeReserved
 	byForce
 )
@@ -85,15 +81,15 @@ var refusalReasons = [...]struct {
 	text    string // completes the message
 	matches []error
 }{
-	0:               {"", []error{ErrOpenState}},
-	rampingUp:       {" but still ramping up", []error{ErrOpenState, ErrLimited}},
-	limiting:        {" but limiting calls to an overloaded upstream", []error{ErrOpenState, ErrLimited}},
-	givingWay:       {" but has no room for a call of low priority", []error{ErrOpenState, ErrLimited}},
-	overBudget:      {" but has spent its retry budget", []error{ErrOpenState, ErrLimited}},
-	atMaxConcurrent: {" but has MaxConcurrent calls in flight", []error{ErrMaxConcurrent, ErrLimited}},
-	noFreeProbe:     {" and has no free probe slot", []error{ErrOpenState}},
-	probeReserved:   {" and keeps its probe for a call of higher priority", []error{ErrOpenState}},
-	byForce:         {" (forced)", []error{ErrOpenState}},
+	gate.None:            {"", []error{ErrOpenState}},
+	gate.RampingUp:       {" but still ramping up", []error{ErrOpenState, ErrLimited}},
+	gate.Limiting:        {" but limiting calls to an overloaded upstream", []error{ErrOpenState, ErrLimited}},
+	gate.GivingWay:       {" but has no room for a call of low priority", []error{ErrOpenState, ErrLimited}},
+	gate.OverBudget:      {" but has spent its retry budget", []error{ErrOpenState, ErrLimited}},
+	gate.AtMaxConcurrent: {" but has MaxConcurrent calls in flight", []error{ErrMaxConcurrent, ErrLimited}},
+	noFreeProbe:          {" and has no free probe slot", []error{ErrOpenState}},
+	probeReserved:        {" and keeps its probe for a call of higher priority", []error{ErrOpenState}},
+	byForce:              {" (forced)", []error{ErrOpenState}},
 }
 
 func (e *RejectedError) Error() string {
@@ -118,10 +114,19 @@ func (e *RejectedError) waived(s *Settings) bool { return s.DryRun && e.why != b
 // stale is the refusal of a state that has ended. No caller sees it: the breaker asks the next state instead.
 var stale = new(RejectedError)
 
-// closedRefusals returns each refusal of a closed breaker, by its reason.
-func closedRefusals(name string) (all [atMaxConcurrent + 1]RejectedError) {
-	for why := range all {
-		all[why] = RejectedError{Name: name, State: StateClosed, why: refusalReason(why)}
+// closedRefusals holds a closed state's refusals. They are made when first needed, so that an idle breaker stays small
+// and a busy one allocates nothing.
+type closedRefusals struct {
+	all atomic.Pointer[[gate.AtMaxConcurrent + 1]RejectedError]
+}
+
+func (r *closedRefusals) get(name string, why refusalReason) *RejectedError {
+	if r.all.Load() == nil {
+		var all [gate.AtMaxConcurrent + 1]RejectedError
+		for i := range all {
+			all[i] = RejectedError{Name: name, State: StateClosed, why: refusalReason(i)}
+		}
+		r.all.Store(&all)
 	}
-	return all
+	return &r.all.Load()[why]
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/lru"
 	"github.com/circuitbreaker/circuitbreaker/internal/probe"
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
+	"github.com/circuitbreaker/circuitbreaker/internal/timer"
 )
 
 // State names one of a breaker's three states.
@@ -55,7 +56,7 @@ type state interface {
 	// execute begins a call, or refuses it. The caller runs the call, and hands the ticket to the recorder with the result.
 	execute(context.Context, *Settings) (recorder, ticket, *RejectedError)
 	// wouldAdmit is execute for a caller of Wait, who only asks: it takes, counts and changes nothing.
-	wouldAdmit(Priority, *Settings) gate.Answer
+	wouldAdmit(gate.Priority, *Settings) gate.Answer
 
 	// onEnter starts the generation, before any call sees it. It and the other events run under the breaker's lock.
 	onEnter(entry)
@@ -243,9 +244,65 @@ func (s *baseState) countResult(t ticket, r result, recent *Counts) (current boo
 
 // observe describes a call for package health.
 func (s *baseState) observe(t ticket, r result) health.Call {
-	c := health.Call{Mark: t.mark, Allowed: time.Duration(r.allowed), TimedOut: r.timedOut, BrokeOff: r.brokeOff()}
+	c := health.Call{Mark: t.mark, Allowed: time.Duration(r.allowed), TimedOut: r.timedOut}
+	c.Parked = r.stage.parked()
+	c.BrokeOff = r.brokeOff()
 	if c.Timed() {
 		c.Ended = s.cb.now()
 	}
 	return c
+}
+
+func (cb *CircuitBreaker) newRecovered(why Reason) *closedState {
+	return &closedState{baseState: baseState{cb: cb, origin: origin{reason: why}}}
+}
+
+// newReset returns a closed state that forgets the outage and skips RampUp.
+func (cb *CircuitBreaker) newReset(why Reason) *closedState {
+	s := cb.newRecovered(why)
+	s.afterReset = true
+	return s
+}
+
+func (cb *CircuitBreaker) newForcedClosed(why Reason) *closedState {
+	s := cb.newReset(why)
+	s.force = forcedClosed
+	s.rank = lru.Never
+	return s
+}
+
+// newOpenFor returns an open state that lasts for d, or for the usual period if d is not positive.
+func (cb *CircuitBreaker) newOpenFor(why Reason, d time.Duration) *openState {
+	return &openState{
+		baseState: baseState{cb: cb, origin: origin{reason: why, rank: lru.Last}},
+		finding:   finding{rule: Rule(why)},
+		deadline:  new(timer.Alarm),
+		period:    d,
+	}
+}
+
+// newOpenBy returns the open state that follows a trip by a rule.
+func (cb *CircuitBreaker) newOpenBy(f finding) *openState {
+	s := cb.newOpenFor(ReasonTripped, 0)
+	s.finding = f
+	return s
+}
+
+func (cb *CircuitBreaker) newForcedOpen(why Reason) *openState {
+	return &openState{
+		baseState: baseState{cb: cb, origin: origin{reason: why, force: forcedOpen, rank: lru.Never}},
+		finding:   finding{rule: RuleForced},
+		deadline:  timer.Never{},
+		why:       byForce,
+	}
+}
+
+func (cb *CircuitBreaker) newHalfOpen(opened finding, reserved time.Duration) *halfOpenState {
+	return &halfOpenState{
+		baseState: baseState{cb: cb, origin: origin{reason: ReasonTimeout}},
+		opened:    opened,
+		reserved:  reserved,
+		noProbe:   &RejectedError{Name: cb.name, State: StateHalfOpen, Cause: opened.err, why: noFreeProbe},
+		notYours:  &RejectedError{Name: cb.name, State: StateHalfOpen, Cause: opened.err, why: probeReserved},
+	}
 }

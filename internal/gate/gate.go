@@ -1,5 +1,5 @@
-// Package gate holds the small devices that decide which calls have to wait or give way. Times are on
-// the breaker's clock.
+// Package gate holds the small devices that decide which calls have to wait or give way. Times are
+// counted from the start of a generation.
 package gate
 
 import (
@@ -33,9 +33,9 @@ func (s *Slots) Held() int { return int(s.held.Load()) }
 // Free gives a slot back.
 func (s *Slots) Free() { s.held.Add(-1) }
 
-// Crowded reports whether the slots that are left of limit should be kept for users' calls. Calls that arrive at random
+// crowded reports whether the slots that are left of limit should be kept for users' calls. Calls that arrive at random
 // need about its square root to spare. One slot is never kept, or a single user could stop all other work.
-func (s *Slots) Crowded(limit int) bool {
+func (s *Slots) crowded(limit int) bool {
 	held := s.Held()
 	return limit > 0 && held > 0 && float64(limit-held) <= math.Sqrt(float64(limit))
 }
@@ -46,16 +46,16 @@ const firstShare = 0.1
 // Recheck is how long a waiter leaves a budget or a full limit before it asks again.
 const Recheck = 100 * time.Millisecond
 
-// RampAdmits draws the lot of the n-th call on a ramp, whose share of calls grows in a straight line to all of them.
-// A caller that only asks, and so adds nothing to n, gets a new lot after each [LotLasts].
-func RampAdmits(n uint64, elapsed, length time.Duration, usualRate float64) bool {
+// rampAdmits draws the lot of the n-th call on a ramp, whose share of calls grows in a straight line to all of them.
+// A caller that only asks, and so adds nothing to n, gets a new lot after each lotLasts.
+func rampAdmits(n uint64, elapsed, length time.Duration, usualRate float64) bool {
 	share := firstShare + (1-firstShare)*float64(elapsed)/float64(length)
-	return float64(tally.Lot(n+uint64(elapsed/LotLasts(usualRate)))) < share*(1<<32)
+	return float64(tally.Lot(n+uint64(elapsed/lotLasts(usualRate)))) < share*(1<<32)
 }
 
-// LotLasts is the usual time between successes, up to Recheck. So waiters draw lots as often as callers would have, and
+// lotLasts is the usual time between successes, up to Recheck. So waiters draw lots as often as callers would have, and
 // their load grows along the ramp, not all at its end.
-func LotLasts(usualRate float64) time.Duration {
+func lotLasts(usualRate float64) time.Duration {
 	if usualRate*Recheck.Seconds() <= 1 {
 		return Recheck
 	}
@@ -65,14 +65,14 @@ func LotLasts(usualRate float64) time.Duration {
 // demandLasts is for how long calls of low priority give way after a user's call has found little room.
 const demandLasts = 10 * time.Second
 
-// Demand remembers that a user's call has found little room, or none.
-type Demand struct{ at atomic.Int64 }
+// demand remembers that a user's call has found little room, or none.
+type demand struct{ at atomic.Int64 }
 
-// Note notes one that has come now.
-func (d *Demand) Note(now time.Duration) { d.at.Store(int64(now)) }
+// note notes one that has come now.
+func (d *demand) note(now time.Duration) { d.at.Store(int64(now)) }
 
-// Recent reports whether there has been one lately.
-func (d *Demand) Recent(now time.Duration) bool {
+// isRecent reports whether there has been one lately.
+func (d *demand) isRecent(now time.Duration) bool {
 	at := time.Duration(d.at.Load())
 	return at != 0 && now-at < demandLasts
 }
@@ -86,28 +86,28 @@ const (
 	budgetMemory = 5 * time.Second
 )
 
-// A Budget is the retries that other calls have earned. calls is how many have been admitted in all, retries too.
-type Budget struct {
+// A budget is the retries that other calls have earned. calls is how many have been admitted in all, retries too.
+type budget struct {
 	mu      sync.Mutex
 	at      time.Duration
 	calls   uint64
 	balance float64
 }
 
-// NewBudget returns the budget of a breaker that has been idle until now.
-func NewBudget(now time.Duration) Budget {
-	return Budget{at: now, balance: retriesPerSecond * budgetMemory.Seconds()}
+// newBudget returns the budget of a breaker that has been idle until now.
+func newBudget() budget {
+	return budget{balance: retriesPerSecond * budgetMemory.Seconds()}
 }
 
-// Allows reports whether there is enough for one retry.
-func (b *Budget) Allows(now time.Duration, calls uint64) bool {
+// allows reports whether there is enough for one retry.
+func (b *budget) allows(now time.Duration, calls uint64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.balanceAt(now, calls) >= 1
 }
 
-// Spend pays for a retry that is about to be admitted.
-func (b *Budget) Spend(now time.Duration, calls uint64) {
+// spend pays for a retry that is about to be admitted.
+func (b *budget) spend(now time.Duration, calls uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.balance = b.balanceAt(now, calls) - 1
@@ -116,7 +116,7 @@ func (b *Budget) Spend(now time.Duration, calls uint64) {
 }
 
 // balanceAt takes the calls since the last retry to have been spread evenly over the time since then.
-func (b *Budget) balanceAt(now time.Duration, calls uint64) float64 {
+func (b *budget) balanceAt(now time.Duration, calls uint64) float64 {
 	elapsed := max(now-b.at, 1).Seconds()
 	earned := retryShare*float64(calls-min(calls, b.calls)) + retriesPerSecond*elapsed
 	age := elapsed / budgetMemory.Seconds()

@@ -21,13 +21,13 @@ func near(t *testing.T, what string, got, want float64) {
 func TestSlotsKeptForUsers(t *testing.T) {
 	for limit, kept := range map[int]int{1: 0, 2: 1, 4: 2, 10: 3, 100: 10} {
 		var s Slots
-		for !s.Crowded(limit) {
+		for !s.crowded(limit) {
 			s.Take(limit)
 		}
 		if got := limit - s.Held(); got != kept {
 			t.Errorf("%d of %d are kept, want %d", got, limit, kept)
 		}
-		if s.Crowded(0) || s.Crowded(math.MaxInt) {
+		if s.crowded(0) || s.crowded(math.MaxInt) {
 			t.Error("it is crowded with no limit to speak of")
 		}
 	}
@@ -37,7 +37,7 @@ func TestRampGrowsFromATenth(t *testing.T) {
 	for elapsed, want := range map[time.Duration]float64{0: 100, 5 * time.Second: 550, 10 * time.Second: 1000} {
 		admitted := 0.0
 		for n := range uint64(1000) {
-			if RampAdmits(n, elapsed, 10*time.Second, 0) {
+			if rampAdmits(n, elapsed, 10*time.Second, 0) {
 				admitted++
 			}
 		}
@@ -47,33 +47,33 @@ func TestRampGrowsFromATenth(t *testing.T) {
 
 func TestWaiterDrawsLotsAtTheUsualRate(t *testing.T) {
 	for rate, want := range map[float64]time.Duration{0: 100 * ms, 5: 100 * ms, 200: 5 * ms, 1e12: 1} {
-		if got := LotLasts(rate); got != want {
+		if got := lotLasts(rate); got != want {
 			t.Errorf("at %v a second a lot lasts %v, want %v", rate, got, want)
 		}
 	}
 }
 
 func TestDemandLastsTenSeconds(t *testing.T) {
-	var d Demand
-	if d.Recent(time.Second) {
+	var d demand
+	if d.isRecent(time.Second) {
 		t.Error("there is demand before any call")
 	}
-	d.Note(time.Second)
-	if !d.Recent(11*time.Second-1) || d.Recent(11*time.Second) {
+	d.note(time.Second)
+	if !d.isRecent(11*time.Second-1) || d.isRecent(11*time.Second) {
 		t.Error("it does not end after ten seconds")
 	}
 }
 
 // A spender retries as often as its budget allows.
 type spender struct {
-	Budget
+	budget
 	now   time.Duration
 	calls uint64
 }
 
 func (s *spender) spendAll() (retries float64) {
-	for ; s.Allows(s.now, s.calls); retries++ {
-		s.Spend(s.now, s.calls)
+	for ; s.allows(s.now, s.calls); retries++ {
+		s.spend(s.now, s.calls)
 		s.calls++
 	}
 	return retries
@@ -81,7 +81,7 @@ func (s *spender) spendAll() (retries float64) {
 
 func TestBudget(t *testing.T) {
 	for rate, want := range map[uint64]float64{0: 3, 100: 23, 10_000: 2003} {
-		s := spender{Budget: NewBudget(0)}
+		s := spender{budget: newBudget()}
 		s.spendAll()
 		retries := 0.0
 		for range 100 * 100 {

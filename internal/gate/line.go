@@ -38,7 +38,7 @@ func NewLines() *Lines {
 }
 
 // Empty reports whether no goroutine is waiting that one of this priority would have to follow.
-func (ls *Lines) Empty(priority int) bool {
+func (ls *Lines) Empty(priority Priority) bool {
 	return ls == nil || ls.lines[0].empty() && ls.lines[priority].empty()
 }
 
@@ -57,7 +57,7 @@ func (ls *Lines) wake() {
 
 // Wait returns nil once it is the caller's turn, ask says that it is ready and the pace allows it, or ctx's error if that
 // ends first.
-func (ls *Lines) Wait(ctx context.Context, priority int, ask func() Answer) error {
+func (ls *Lines) Wait(ctx context.Context, priority Priority, ask func() Answer) error {
 	return ls.lines[priority].wait(ctx, func() Answer {
 		if priority != 0 && !ls.lines[0].empty() {
 			return Answer{In: Recheck}

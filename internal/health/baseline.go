@@ -20,9 +20,12 @@ const (
 	latencyCalls = 64
 	// maxGap bounds the gap between successes that counts as usual. Beyond it the callers were idle.
 	maxGap = 10 * time.Second
-	// deadlineStep is the factor by which one call moves the median deadline.
-	deadlineStep = 1.1
+	// One call moves the typical deadline by a factor of deadlineDown or deadlineUp at most. So it settles where a third of
+	// the callers allow less: where as many allow a second as a minute, it does not wander between the two.
+	deadlineDown = 1.1
 	deadlineUp   = 1.05
+	// maxDeadline keeps the arithmetic on a deadline that is years away from overflowing.
+	maxDeadline = time.Hour
 )
 
 // A span is a length of time and the results in it. The counts are fractions once they have faded.
@@ -38,7 +41,7 @@ func (s span) times(k float64) span { return span{k * s.seconds, k * s.successes
 type baseline struct {
 	span
 	latency   time.Duration // the mean of the latest timed successes
-	deadline  time.Duration // the median of what callers allow; 0 if that is not known
+	deadline  time.Duration // what callers typically allow; 0 if that is not known
 	gap       time.Duration // the longest recent time in which no call began, or none that succeeded
 	learnedAt time.Duration // when the latest success ended
 	timed     uint8         // how many successes the latency rests on
@@ -74,16 +77,17 @@ func (b *baseline) addGap(gap time.Duration) {
 	b.gap = max(time.Duration(faded), gap)
 }
 
-// addDeadline moves the median a step towards allowed. A caller who allows less than calls usually take has no say.
+// addDeadline moves the typical deadline a step towards allowed. A caller who allows less than calls take has no say.
 func (b *baseline) addDeadline(allowed time.Duration) {
-	switch {
-	case allowed < b.latency:
-	case b.deadline == 0:
-		b.deadline = allowed
-	default:
-		median := float64(b.deadline)
-		b.deadline = time.Duration(min(max(float64(min(allowed, time.Hour)), median/deadlineStep), median*deadlineUp))
+	if allowed < b.latency {
+		return
 	}
+	allowed = min(allowed, maxDeadline)
+	if b.deadline != 0 {
+		allowed = max(allowed, time.Duration(float64(b.deadline)/deadlineDown))
+		allowed = min(allowed, time.Duration(float64(b.deadline)*deadlineUp))
+	}
+	b.deadline = allowed
 }
 
 // rate returns the successes a second.

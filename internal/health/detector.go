@@ -8,11 +8,8 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
-const (
-	instantFactor  = 4
-	burstSuccesses = 4
-	burstTime      = time.Second
-)
+// A success that is instantFactor times as quick as the usual ones, such as a cache's hit, has skipped any queue.
+const instantFactor = 4
 
 // A Role says which decisions are a detector's. It teaches its monitor in every role.
 type Role struct {
@@ -108,7 +105,8 @@ func (d *Detector) Admit(now time.Duration, yielding int, must bool) Admission {
 	d.catchUp(now)
 	m.limiter.Arrived(now, d.waiting, m.usual.deadline)
 	limited := !must && m.limiter.Full(d.waiting-yielding)
-	if verdict := d.judgeSilence(now, limited); verdict != nil {
+	verdict := d.judgeSilence(now, limited)
+	if verdict != nil {
 		d.tripped(now, true)
 		return Admission{Silent: verdict}
 	}
@@ -116,7 +114,7 @@ func (d *Detector) Admit(now time.Duration, yielding int, must bool) Admission {
 		m.limiter.Refused(now)
 		return Admission{Limited: true}
 	}
-	if d.latest.Timed() {
+	if d.latest.Timed() { // between two calls of a sample there were others
 		m.usual.addGap(max(now-d.latest.Began, 0) / time.Duration(m.callsPerSample()))
 	}
 	d.latest = Mark{Began: now, number: d.latest.number + 1, ahead: int32(d.waiting)}
@@ -126,15 +124,12 @@ func (d *Detector) Admit(now time.Duration, yielding int, must bool) Admission {
 
 // Full reports whether the limit has no room for a call that need not make room for yielding others.
 func (d *Detector) Full(now time.Duration, yielding int) bool {
-	if d.monitor.Limit() == 0 {
-		return false
-	}
 	defer d.lock().unlock()
 	waiting := d.tally.Progress().Waiting
 	return d.monitor.limiter.Full(waiting-yielding) && !d.stuck(now)
 }
 
-// Succeeded takes a timed call that has succeeded or, if it is a stream, has begun to answer.
+// Succeeded takes a timed call that has ended well or, if it is a stream, has begun to answer.
 func (d *Detector) Succeeded(c Call) {
 	m := d.monitor
 	if !m.mu.TryLock() {
@@ -145,8 +140,11 @@ func (d *Detector) Succeeded(c Call) {
 		return
 	}
 	d.catchUp(c.Ended)
-	d.silence.answered(c.Mark, d.latest)
 	d.heal(c)
+	if c.Parked {
+		return // its answer has told the rest
+	}
+	d.silence.answered(c.Mark, d.latest)
 	m.usual.addSuccess(c)
 	if d.role.Limits && c.took() >= m.usual.latency/instantFactor {
 		sample := limiter.Call{Began: c.Began, Ended: c.Ended, Load: int(c.ahead) + 1, StandsFor: m.callsPerSample()}
@@ -154,30 +152,19 @@ func (d *Detector) Succeeded(c Call) {
 	}
 }
 
-// Finished takes a timed stream or long poll that has ended well.
-func (d *Detector) Finished(c Call) {
-	if !d.monitor.mu.TryLock() {
-		return
-	}
-	defer d.unlock()
-	if !d.stopped {
-		d.heal(c)
-	}
-}
-
-// Left takes a timed call that has stopped waiting and says nothing about the upstream: it was ignored, or it is a
-// long poll.
+// Left takes a timed call that says nothing about the upstream: it was ignored, or it turns out to be a long poll.
 func (d *Detector) Left(c Call) {
 	defer d.lock().unlock()
-	if d.stopped {
+	if d.stopped || c.Parked {
 		return
 	}
 	d.silence.left(c.Mark)
 	if d.trouble != nil {
 		d.trouble.stretch.left(c.Mark)
 	}
-	if c.took() < d.monitor.usual.deadline/2 || c.took() < d.monitor.usual.latency {
-		d.monitor.limiter.CutShort(c.Began, c.Ended, d.monitor.usual.deadline)
+	usual := &d.monitor.usual
+	if c.took() < max(usual.deadline/2, usual.latency) {
+		d.monitor.limiter.CutShort(c.Began, c.Ended, usual.deadline)
 	}
 }
 
@@ -225,20 +212,23 @@ func (d *Detector) catchUp(now time.Duration) {
 	}
 }
 
-// tripped learns from the detector's own decision to open.
-func (d *Detector) tripped(now time.Duration, byWaiting bool) {
+// tripped learns from the detector's own decision to open. waited says that calls had gone unanswered.
+func (d *Detector) tripped(now time.Duration, waited bool) {
 	m := d.monitor
 	p := m.needPast()
-	if s := d.trouble; s != nil && p.relapsed(now) && !byWaiting && float64(d.seen.successes)-s.stretch.results.successes >= burstSuccesses && s.stretch.first.Began-p.closedAt < burstTime {
+	again := p.relapsed(now)
+	if again && !waited && d.followsBurst(p.closedAt) {
+		// Good calls come in bursts, and the failures between them are a request that always fails.
 		m.usual.addGap(maxGap)
 		m.usual.known = true
 	}
-	if p.bounced(now) {
+	p.countBounce(now)
+	if p.bounces >= maxBounces {
 		// It answers when it is left alone and fails when it is not, so it has less to give. Learn anew how much.
 		m.usual.span = span{}
 		m.usual.known = true
 	}
 	if d.role.Limits {
-		m.limiter.Tripped(now, m.usual.deadline, m.usual.load(), byWaiting, p.relapsed(now))
+		m.limiter.Tripped(now, m.usual.deadline, m.usual.load(), waited, again)
 	}
 }

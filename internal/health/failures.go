@@ -16,6 +16,9 @@ const (
 	chanceMargin = 24
 	// glitch is how long failures may go on without opening the breaker. It is about what a trip costs.
 	glitch = 120 * time.Millisecond
+	// A burst is burstSuccesses in a row, within burstTime of a recovery.
+	burstSuccesses = 4
+	burstTime      = time.Second
 	// gapMargin is by what factor a stretch must outlast the longest recent gap between successes.
 	gapMargin = 2
 )
@@ -97,7 +100,7 @@ func (d *Detector) Failed(now time.Duration, c Call, streak uint64) *Verdict {
 	m := d.monitor
 	s := &d.needTrouble().stretch
 	if c.Timed() {
-		if !c.BrokeOff {
+		if !c.Parked {
 			d.silence.left(c.Mark)
 		}
 		s.fail(c)
@@ -127,6 +130,7 @@ func (d *Detector) judgeFailures(now time.Duration, c Call, streak uint64) *Verd
 	margin := Streak + int(chanceMargin*usual.failureShare())
 	outweigh := s.failures >= othersWeight*s.others()+margin
 	if !usual.known {
+		// Calls that are still waiting may yet succeed, unless those before them are timing out.
 		hopeless := int(streak) >= d.waiting || outweigh && c.TimedOut
 		if streak < Streak || !hopeless {
 			return nil
@@ -144,6 +148,12 @@ func (d *Detector) judgeFailures(now time.Duration, c Call, streak uint64) *Verd
 	evidence := fmt.Sprintf("%d of the last %d %s failed, over %s; usually %s succeed a second",
 		s.failures, calls, d.sampleName(), figure.Duration(length), figure.Number(usual.rate()))
 	return &Verdict{Evidence: evidence, Failed: s.failures, Calls: calls}
+}
+
+// followsBurst reports whether a generation that began at start had a run of successes, and soon after it this stretch.
+func (d *Detector) followsBurst(start time.Duration) bool {
+	s := &d.trouble.stretch
+	return float64(d.seen.successes)-s.results.successes >= burstSuccesses && s.first.Began-start < burstTime
 }
 
 // sampleName says what the evidence has counted.

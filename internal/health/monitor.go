@@ -56,6 +56,7 @@ type Call struct {
 	Ended    time.Duration // 0 if it is not timed
 	Allowed  time.Duration // how long its deadline gave it; 0 if it had none
 	TimedOut bool
+	Parked   bool // it had stopped waiting before: it had answered, or it is a long poll
 	Running  bool // it is a stream that has begun to answer
 	BrokeOff bool // it failed after it had begun to answer
 }

@@ -10,8 +10,7 @@ import (
 const (
 	// relapse is how soon after a recovery a trip belongs to the same trouble.
 	relapse = time.Minute
-	// A bounce is a trip within bounceTime of a first probe's success. After maxBounces in a row that is no luck.
-	bounceTime = time.Minute
+	// A bounce is a relapse after a first probe that succeeded. After maxBounces in a row that is no luck.
 	maxBounces = 3
 
 	// An extension lasts for extensionGaps times the usual gap between successes, which holds one nineteen times in
@@ -59,14 +58,13 @@ func (p *past) open(now time.Duration) {
 
 func (p *past) relapsed(now time.Duration) bool { return p.openedAt != 0 && now-p.closedAt < relapse }
 
-// bounced takes a trip, and reports whether it is one bounce too many.
-func (p *past) bounced(now time.Duration) bool {
-	if p.openedAt == 0 || p.failedProbes > 0 || now-p.closedAt >= bounceTime {
+// countBounce takes a trip.
+func (p *past) countBounce(now time.Duration) {
+	if p.relapsed(now) && p.failedProbes == 0 {
+		p.bounces++
+	} else {
 		p.bounces = 0
-		return false
 	}
-	p.bounces++
-	return p.bounces >= maxBounces
 }
 
 // OpenedBy takes the failure that opened a closed breaker, by any rule. If streams keep breaking off after their

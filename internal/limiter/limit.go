@@ -79,14 +79,6 @@ func (t *limit) target(own, deadline time.Duration) time.Duration {
 	return own + scale(max(deadline-own, own/2), t.share)
 }
 
-// roundCalls returns how many successes make a round. Quick ones need not wait for more than a small limit allows at once.
-func (t *limit) roundCalls(r *round, own, deadline time.Duration) int {
-	if r.least < t.target(own, deadline)/2 {
-		return min(adjustCalls, t.whole())
-	}
-	return adjustCalls
-}
-
 func (t *limit) noteDrain(c Call, own, deadline time.Duration) {
 	quick := c.Ended-c.Began < own+scale(deadline, shortShare/2)
 	if quick && float64(c.Load) <= drainedShare*t.calls {
@@ -122,8 +114,6 @@ func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 		return
 	case !refusing && !l.Slow(r.least):
 		t.set(max(t.calls, calmRoom*peak))
-	case drained:
-		t.set(max(t.calls, peak*min(room, mostGrowth)+extraCalls))
 	default:
 		t.set(max(t.calls, min(float64(r.leastLoad)*room, peak*mostGrowth)+extraCalls))
 	}

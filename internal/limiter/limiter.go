@@ -136,7 +136,7 @@ func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun 
 	complete := r.complete(watchCalls, watchShare)
 	if l.Limit() > 0 {
 		l.limit.noteDrain(c, l.own, deadline)
-		complete = r.complete(l.limit.roundCalls(r, l.own, deadline), adjustShare)
+		complete = r.complete(adjustCalls, adjustShare)
 	}
 	if !complete {
 		return
@@ -210,21 +210,15 @@ func (l *Limiter) CutShort(began, now, deadline time.Duration) {
 	}
 }
 
-// Tripped follows a trip. One by timeouts may be a mere hang, unless calls had become slow or it has happened again.
-// One by errors may be a crash from overload, if it has happened again and a queue was growing.
-func (l *Limiter) Tripped(now, deadline time.Duration, usualLoad float64, timeouts, again bool) {
-	switch {
-	case l.Limit() > 0 && l.latelySlow(deadline):
-		l.limit.set(l.limit.calls / 2)
-	case l.Limit() > 0:
-	case l.latelySlow(deadline) && (timeouts || again && l.rising > 0):
+// Tripped follows a trip, which may have been due to an overload if calls had become slow. waited says that they then
+// got no answer, and again that the breaker had recovered only lately: errors may then be a crash under a growing queue.
+func (l *Limiter) Tripped(now, deadline time.Duration, usualLoad float64, waited, again bool) {
+	if l.Limit() == 0 && l.latelySlow(deadline) && (waited || again && l.rising > 0) {
 		l.limit = newLimit(now, usualLoad, "calls failed, and "+l.slowness())
-	case timeouts && again:
-		l.limit = newLimit(now, usualLoad, "calls timed out again within a minute of a recovery")
-	default:
-		return
 	}
-	l.limit.holdShort()
+	if l.Limit() > 0 {
+		l.limit.holdShort()
+	}
 }
 
 // Resume follows an open period, in which the queue has drained.

@@ -39,7 +39,7 @@ func (r *round) add(c Call) {
 
 // complete reports whether the round has that many calls, and has lasted for that share of its least latency.
 func (r *round) complete(calls int, share float64) bool {
-	return int(r.calls) >= calls && (calls == 1 || r.end-r.start >= scale(r.least, share))
+	return int(r.calls) >= calls && r.end-r.start >= scale(r.least, share)
 }
 
 func (r *round) meanLoad() float64 { return float64(r.loadSum) / float64(r.calls) }

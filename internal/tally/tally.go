@@ -41,13 +41,16 @@ func (t *Tally) Sampled(untimed uint32) bool {
 	return untimed == 0 || Lot(t.Shard().requests.Load()) >= untimed
 }
 
-// Arrivals returns how many calls have been admitted, and how many refused.
-func (t *Tally) Arrivals() (requests, rejected uint64) {
+// Arrivals counts the calls that have been admitted or refused.
+type Arrivals struct{ Requests, Rejected uint64 }
+
+// Arrivals takes no lock.
+func (t *Tally) Arrivals() (a Arrivals) {
 	for shard := range t.shards {
-		requests += shard.requests.Load() &^ sealed
-		rejected += shard.rejected.Load() &^ sealed
+		a.Requests += shard.requests.Load() &^ sealed
+		a.Rejected += shard.rejected.Load() &^ sealed
 	}
-	return requests, rejected
+	return a
 }
 
 // Reject counts a refusal.
