@@ -219,6 +219,7 @@ func TestEndlessKeysLeaveFewRecords(t *testing.T) {
 
 func TestEvictedMembersThatAwaitTheStoreAreLimited(t *testing.T) {
 	simulate(t, func(w *world) {
+		w.deaf.Store(true) // or each record would be read once more
 		p, g := w.startGroup(1)
 		p.wire.cut.Store(true)
 		for i := range 20_100 {

@@ -30,7 +30,6 @@ func (f *Fleet) poll() {
 	}
 	left := f.pollsToScan.Add(-1)
 	if left <= 0 {
-		f.pollsToScan.Store(scanPolls)
 		signal(f.scanDue)
 	}
 }

@@ -2,7 +2,6 @@ package fleet_test
 
 import (
 	"context"
-	"encoding/json"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -109,9 +108,10 @@ type witness struct {
 }
 
 func commandedIn(data []byte) time.Time {
-	var r struct{ Commanded int64 }
-	_ = json.Unmarshal(data, &r) // there may be no record
-	return time.UnixMicro(r.Commanded)
+	_, rest, _ := strings.Cut(string(data), `"commanded":`)
+	digits, _, _ := strings.Cut(rest, ",")
+	micros, _ := strconv.ParseInt(digits, 10, 64) // 0 if there has been no command
+	return time.UnixMicro(micros)
 }
 
 func (x *witness) hear(at time.Time) time.Time {

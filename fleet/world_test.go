@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"sync"
@@ -19,7 +20,10 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/testkit/memstore"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(300) // the tests make much garbage and keep little
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	name     = "payments"
