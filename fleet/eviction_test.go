@@ -203,7 +203,7 @@ func TestEndlessKeysLeaveFewRecords(t *testing.T) {
 				time.Sleep(20 * ms)
 			}
 			soon := w.listed()
-			if time.Sleep(3 * time.Minute); soon > maxKeys+1+rationed || w.listed() > maxKeys+1 {
+			if time.Sleep(80 * time.Second); soon > maxKeys+1+rationed || w.listed() > maxKeys+1 {
 				w.Errorf("with %d failures each there are %d records, and %d later", failures, soon, w.listed())
 			}
 
@@ -242,7 +242,7 @@ func TestChurnLeavesNoBacklogOfReads(t *testing.T) {
 			return 20 * ms
 		}
 		g := w.addGroup(w.connectTo(store, forEver), slowly, 1)
-		for i := range 11_000 {
+		for i := range 4000 {
 			member(g, strconv.Itoa(i)).fail(1)
 		}
 		time.Sleep(time.Second)

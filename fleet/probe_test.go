@@ -253,9 +253,9 @@ func TestRunsOfOneCallDecideATrialOfSeveral(t *testing.T) {
 func TestBurstAfterQuietProbesUntilTheFirstIsAnnounced(t *testing.T) {
 	for apart, most := range map[time.Duration]int64{0: 100, ms: 1} {
 		simulate(t, func(w *world) {
-			all := w.startMany(100, slowly)
+			all := w.startMany(100, settings{ConsecutiveFailures: 1, OpenTimeout: 3 * time.Second})
 			all[0].fail(1)
-			time.Sleep(35 * time.Second)
+			time.Sleep(8 * time.Second)
 			var probes atomic.Int64
 			for _, p := range all {
 				w.traffic(p, 20*ms, counting(&probes, time.Second, nil))
