@@ -132,7 +132,9 @@ func (d *Detector) judgeFailures(now time.Duration, c Call, streak uint64) *Verd
 	if !usual.known {
 		// Calls that are still waiting may yet succeed, unless those before them are timing out.
 		hopeless := int(streak) >= d.waiting || outweigh && c.TimedOut
-		if streak < Streak || !hopeless {
+		// A caller who allows less than a recent success took would have timed out in any case.
+		impatient := c.TimedOut && c.took() < usual.latency && now-usual.learnedAt < memory
+		if streak < Streak || !hopeless || impatient {
 			return nil
 		}
 		evidence := fmt.Sprintf("the last %d calls failed, and too little is known to say what is usual", streak)

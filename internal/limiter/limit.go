@@ -9,9 +9,11 @@ import (
 )
 
 const (
-	// A round that moves the limit has adjustCalls successes, and lasts for adjustShare of their latency.
+	// A round that moves the limit has adjustCalls successes, and lasts for adjustShare of their latency. Where
+	// calls have become few, it ends after longRound times their latency.
 	adjustCalls = 6
 	adjustShare = 0.5
+	longRound   = 12
 
 	// A queue that stands only makes calls late, so it is held to shortShare of the time that the deadline leaves. One that
 	// has drained lately is absorbing bursts, and may take up to longShare. Each round moves it by shareStep.
@@ -35,7 +37,7 @@ const (
 	sameLatency = 0.8
 	// A near miss of the target, by less than farMiss, may be due to other processes, and has to last for nearMisses.
 	farMiss    = 2.2
-	nearMisses = 6
+	nearMisses = 12
 
 	maxCalls = 1 << 30
 )
@@ -79,9 +81,11 @@ func (t *limit) target(own, deadline time.Duration) time.Duration {
 	return own + scale(max(deadline-own, own/2), t.share)
 }
 
+// quick reports whether a call that took so long has met no queue to speak of.
+func quick(took, own, deadline time.Duration) bool { return took < own+scale(deadline, shortShare/2) }
+
 func (t *limit) noteDrain(c Call, own, deadline time.Duration) {
-	quick := c.Ended-c.Began < own+scale(deadline, shortShare/2)
-	if quick && float64(c.Load) <= drainedShare*t.calls {
+	if quick(c.Ended-c.Began, own, deadline) && float64(c.Load) <= drainedShare*t.calls {
 		t.drainedAt = c.Ended
 	}
 }
@@ -112,8 +116,8 @@ func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 		return
 	case room < 1:
 		return
-	case !refusing && !l.Slow(r.least):
-		t.set(max(t.calls, calmRoom*peak))
+	case !refusing && quick(r.least, l.own, deadline):
+		t.set(max(t.calls, calmRoom*(peak+1)))
 	default:
 		t.set(max(t.calls, min(float64(r.leastLoad)*room, peak*mostGrowth)+extraCalls))
 	}

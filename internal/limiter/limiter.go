@@ -22,7 +22,7 @@ const (
 	// A queue is growing when latency has risen by riseSlope of the time that has passed, in growingRounds in a row.
 	// A step in latency shows in one round alone, and a slow climb is less steep.
 	riseSlope     = 0.15
-	growingRounds = 2
+	growingRounds = 3
 	// A call that joins a growing queue would be late if it had to wait for lateShare of the deadline.
 	lateShare = 0.75
 	// lostCalls is how many slow calls in a row must time out to begin a limit, where there was no time for rounds.
@@ -136,7 +136,7 @@ func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun 
 	complete := r.complete(watchCalls, watchShare)
 	if l.Limit() > 0 {
 		l.limit.noteDrain(c, l.own, deadline)
-		complete = r.complete(adjustCalls, adjustShare)
+		complete = r.complete(adjustCalls, adjustShare) || r.end-l.limit.adjustedAt > longRound*r.least
 	}
 	if !complete {
 		return
