@@ -8,9 +8,6 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
-// A success that is instantFactor times as quick as the usual ones, such as a cache's hit, has skipped any queue.
-const instantFactor = 4
-
 // A Role says which decisions are a detector's. It teaches its monitor in every role.
 type Role struct {
 	Trips, Limits bool
@@ -146,7 +143,7 @@ func (d *Detector) Succeeded(c Call) {
 	}
 	d.silence.answered(c.Mark, d.latest)
 	m.usual.addSuccess(c)
-	if d.role.Limits && c.took() >= m.usual.latency/instantFactor {
+	if d.role.Limits && !m.limiter.Instant(c.took(), m.usual.latency, d.waiting) {
 		sample := limiter.Call{Began: c.Began, Ended: c.Ended, Load: int(c.ahead) + 1, StandsFor: m.callsPerSample()}
 		m.limiter.Succeeded(sample, d.waiting, m.usual.deadline, d.role.DryRun)
 	}

@@ -29,7 +29,7 @@ const (
 	// The extra calls matter most to a process with few, so processes with one upstream come to equal shares.
 	mostGrowth = 1.4
 	extraCalls = 0.5
-	// With no sign of a queue, the limit keeps calmRoom times the calls in flight.
+	// With no sign of a queue, the limit has room for calmRoom times the calls in flight and one more.
 	calmRoom = 3
 
 	// Cuts have been of no use if the load has fallen by cutFactor, and calls still take sameLatency of what they did.

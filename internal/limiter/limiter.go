@@ -17,6 +17,8 @@ const (
 	watchCalls = 4
 	watchShare = 0.2
 
+	// A success that is instantFactor times as quick as the usual ones, such as a cache's hit, has skipped any queue.
+	instantFactor = 4
 	// Latency is up when it is slowFactor times the upstream's own.
 	slowFactor = 1.3
 	// A queue is growing when latency has risen by riseSlope of the time that has passed, in growingRounds in a row.
@@ -79,6 +81,15 @@ func (l *Limiter) Evidence() string {
 // Slow reports whether a call that has waited so long has taken more than the upstream needs by itself.
 func (l *Limiter) Slow(took time.Duration) bool {
 	return l.own > 0 && took > scale(l.own, slowFactor)
+}
+
+// Instant reports whether a success was too quick to say anything about a queue. Under a limit the usual latency includes
+// the queue's, so one that leaves no call waiting counts in any case: the queue may be gone.
+func (l *Limiter) Instant(took, usual time.Duration, waiting int) bool {
+	if l.Limit() > 0 && waiting == 0 {
+		return false
+	}
+	return took < usual/instantFactor
 }
 
 // latelySlow reports whether the latest successes were slow, by so much that it matters to their callers.
