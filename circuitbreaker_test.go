@@ -2,13 +2,83 @@ package circuitbreaker
 
 import (
 	"context"
+	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// TestTransitions is the state machine: where each event leads from each state. states_test.go has each state's policy.
+func TestTransitions(t *testing.T) {
+	const period = time.Minute
+	call := func(result error) func(*CircuitBreaker) {
+		return func(cb *CircuitBreaker) { _, _ = cb.Execute(func() (any, error) { return nil, result }) }
+	}
+	events := map[string]func(*CircuitBreaker){
+		"success":     call(nil),
+		"failure":     call(errors.New("down")),
+		"period":      func(*CircuitBreaker) { time.Sleep(period) },
+		"Trip":        func(cb *CircuitBreaker) { cb.Trip(period) },
+		"Reset":       (*CircuitBreaker).Reset,
+		"ForceOpen":   (*CircuitBreaker).ForceOpen,
+		"ForceClosed": (*CircuitBreaker).ForceClosed,
+	}
+	type move struct {
+		to  State
+		why Reason
+	}
+	toClosed := move{StateClosed, ReasonManual}
+	toOpen := move{StateOpen, ReasonManual}
+
+	for name, from := range map[string]struct {
+		reachedBy []string
+		moves     map[string]move // any other event leaves the generation as it is
+	}{
+		"closed": {nil, map[string]move{
+			"failure": {StateOpen, ReasonTripped},
+			"Trip":    toOpen, "Reset": toClosed, "ForceOpen": toOpen, "ForceClosed": toClosed,
+		}},
+		"open": {[]string{"failure"}, map[string]move{
+			"period": {StateHalfOpen, ReasonTimeout},
+			"Reset":  toClosed, "ForceOpen": toOpen, "ForceClosed": toClosed,
+		}},
+		"half-open": {[]string{"failure", "period"}, map[string]move{
+			"success": {StateClosed, ReasonRecovered},
+			"failure": {StateOpen, ReasonProbeFailed},
+			"Trip":    toOpen, "Reset": toClosed, "ForceOpen": toOpen, "ForceClosed": toClosed,
+		}},
+		"forced open":   {[]string{"ForceOpen"}, map[string]move{"Reset": toClosed, "ForceClosed": toClosed}},
+		"forced closed": {[]string{"ForceClosed"}, map[string]move{"Reset": toClosed, "ForceOpen": toOpen}},
+	} {
+		for event, happen := range events {
+			t.Run(name+"/"+event, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					cb := MustNew(Settings{ConsecutiveFailures: 1, OpenTimeout: period, MaxProbes: 1})
+					for _, step := range from.reachedBy {
+						events[step](cb)
+					}
+					want := cb.Snapshot().Generation
+					happen(cb)
+					got := cb.Snapshot().Generation
+
+					if m, moves := from.moves[event]; moves {
+						want = Generation{Number: want.Number + 1, State: m.to, Reason: m.why, Start: time.Now()}
+					} else {
+						want.Counts = got.Counts
+					}
+					if diff := cmp.Diff(want, got); diff != "" {
+						t.Errorf("(-want +got):\n%s", diff)
+					}
+				})
+			})
+		}
+	}
+}
 
 // An overtaken state is replaced at the moment when a caller has just found it current.
 type overtaken struct {

@@ -30,41 +30,6 @@ func TestBreakersShareNothing(t *testing.T) {
 	})
 }
 
-func TestSnapshotAndHistory(t *testing.T) {
-	Bubble(t, Settings{Name: "db", ConsecutiveFailures: 2, OpenTimeout: time.Minute}, func(t *testing.T, r *Rig) {
-		born := time.Now()
-		r.Calls(3, nil)
-		Equal(t, r.Counts(), Counts{Requests: 3, Successes: 3, ConsecutiveSuccesses: 3})
-		Sleep(time.Second)
-		r.Calls(2, ErrDown)
-		r.Refused(ErrOpenState)
-		Equal(t, r.Snapshot(), Snapshot{
-			Name:       "db",
-			Generation: Generation{Number: 2, State: StateOpen, Reason: ReasonTripped, Start: time.Now(), Counts: Counts{Rejected: 1}},
-			RetryAt:    time.Now().Add(time.Minute),
-			Totals:     Counts{Requests: 5, Successes: 3, Failures: 2, Rejected: 1},
-			Trips:      1,
-			Recent:     Recent{Successes: 3, Failures: 2, Rejected: 1},
-		})
-		want := []Generation{{
-			Number: 1, State: StateClosed, Reason: ReasonNew, Start: born, End: time.Now(),
-			Counts: Counts{Requests: 5, Successes: 3, Failures: 2, ConsecutiveFailures: 2},
-		}}
-		Equal(t, r.History(), want)
-		r.History()[0].Number = 99
-		Equal(t, r.History(), want)
-
-		for range 40 {
-			r.Reset()
-		}
-		history := r.History()
-		Equal(t, len(history), 32)
-		for i, g := range history {
-			Equal(t, g.Number, uint64(10+i))
-		}
-	})
-}
-
 func TestCountsMethods(t *testing.T) {
 	c := Counts{Requests: 10, Successes: 3, Failures: 1, Ignored: 2, Rejected: 50}
 	Equal(t, c.InFlight(), 4)
@@ -85,87 +50,6 @@ func TestNames(t *testing.T) {
 	}
 	Equal(t, State(3).String(), "circuitbreaker.State(3)")
 	Equal(t, Failure.String()+Success.String()+Ignored.String()+Outcome(-1).String(), "failuresuccessignoredcircuitbreaker.Outcome(-1)")
-}
-
-func TestForceOpenHolds(t *testing.T) {
-	Bubble(t, Settings{OpenTimeout: time.Second}, func(t *testing.T, r *Rig) {
-		r.Calls(6, ErrDown)
-		r.ForceOpen()
-		Equal(t, []State{r.Last().From, r.Last().To}, []State{StateOpen, StateOpen})
-		Equal(t, r.Last().Forced && r.Snapshot().Forced, true)
-		r.ForceOpen()
-		r.Trip(time.Millisecond)
-		for range 10 {
-			Sleep(time.Second)
-			Equal(t, r.Refusal(ErrOpenState).RetryAt, time.Time{})
-		}
-		Equal(t, len(r.Heard()), 2)
-		Equal(t, r.Snapshot().Trips, 1)
-		r.Reset()
-		r.Calls(1, nil)
-		Equal(t, r.Snapshot().Forced, false)
-	})
-}
-
-func TestForceClosedHolds(t *testing.T) {
-	Bubble(t, Settings{}, func(t *testing.T, r *Rig) {
-		r.ForceOpen()
-		r.ForceClosed()
-		r.ForceClosed()
-		r.Trip(time.Hour)
-		r.Calls(100, ErrDown)
-		Equal(t, r.Counts().Failures, 100)
-		Equal(t, len(r.Heard()), 2)
-		r.Reset()
-		r.Calls(6, ErrDown)
-		r.Is(StateOpen)
-	})
-}
-
-func TestTrip(t *testing.T) {
-	Bubble(t, Settings{OpenTimeout: time.Minute}, func(t *testing.T, r *Rig) {
-		r.Trip(10 * time.Second)
-		Equal(t, r.Last().Reason, ReasonManual)
-		r.Trip(time.Second)
-		Equal(t, r.Period(), 10*time.Second)
-		Sleep(9500 * time.Millisecond)
-		r.Trip(0)
-		Equal(t, r.Refusal(ErrOpenState).RetryAt, time.Now().Add(time.Minute))
-		Sleep(time.Minute - 1)
-		r.Refused(ErrOpenState)
-		Equal(t, len(r.Heard()), 1)
-		Sleep(1)
-		Equal(t, r.Last().To, StateHalfOpen)
-
-		r.Trip(-1)
-		Equal(t, r.Period(), time.Minute)
-		r.Trip(1<<63 - 1)
-		Sleep(1000 * time.Hour)
-		r.Is(StateOpen)
-	})
-}
-
-func TestConfigure(t *testing.T) {
-	Bubble(t, Settings{Name: "db", ConsecutiveFailures: 10, OpenTimeout: time.Minute, Classify: ByName}, func(t *testing.T, r *Rig) {
-		r.Calls(2, ErrDown)
-		running := r.Admit()
-		Equal(t, r.Configure(Settings{Name: "other", ConsecutiveFailures: 3, OpenTimeout: time.Hour, MaxConcurrent: 1}), nil)
-		Equal(t, running.Done(ErrSkip), Ignored)
-		Equal(t, r.Name()+r.Settings().Name, "dbdb")
-		Equal(t, r.Settings().MaxProbes, 0)
-
-		held := r.Admit()
-		r.Refused(ErrMaxConcurrent)
-		held.Done(ErrSkip)
-		Equal(t, r.Last().Ended.Counts.ConsecutiveFailures, 3)
-
-		Equal(t, r.Configure(Settings{OpenTimeout: time.Second}), nil)
-		Equal(t, r.Period(), time.Hour)
-		if r.Configure(Settings{MaxProbes: -1}) == nil {
-			t.Error("bad settings were taken")
-		}
-		Equal(t, r.Settings().OpenTimeout, time.Second)
-	})
 }
 
 // TestTotalsAreExact has 32 callers race with each other, with the timer and with every control.

@@ -66,16 +66,14 @@ func TestDryRunCoversTheLimit(t *testing.T) {
 	})
 }
 
-func TestRelapseByTimeoutsLeavesALimit(t *testing.T) {
+func TestHangsLeaveNoLimit(t *testing.T) {
 	inWorld(t, Settings{}, func(t *testing.T, w *world) {
-		for _, most := range []int{0, 40} {
+		for range 2 {
 			w.warmUp(100, 20*ms)
 			w.offer(100, 3*time.Second, within(time.Second, w.calling(hangs)))
-			Between(t, w.Snapshot().Limit, most/3, most)
+			Equal(t, w.Snapshot().Limit, 0)
 		}
-		w.offer(100, 3*time.Second, within(time.Second, w.calling(takes(20*ms, nil))))
-		Equal(t, w.offer(100, 15*time.Second, within(time.Second, w.calling(takes(20*ms, nil)))).refused.Load(), 0)
-		Equal(t, w.Snapshot().Limit, 0)
+		Equal(t, w.trips(), 2)
 	})
 }
 
@@ -101,33 +99,55 @@ func TestUpstreamThatBecomesSlowerIsNotLimitedForLong(t *testing.T) {
 	}
 }
 
-func TestTimeoutAfterSlowSuccessesBeginsALimit(t *testing.T) {
-	for latency, limited := range map[time.Duration]bool{20 * ms: false, 600 * ms: true} {
-		inWorld(t, Settings{}, func(t *testing.T, w *world) {
-			w.warmUp(10, 20*ms)
-			for range 4 {
-				for range 3 {
-					_ = w.Run(w.ctx, takes(latency, nil))
+func TestTimeoutsAfterSlowSuccessesBeginALimit(t *testing.T) {
+	for name, c := range map[string]struct {
+		latency  time.Duration
+		timeouts int
+		limited  bool
+	}{
+		"three":                 {600 * ms, 3, true},
+		"two":                   {600 * ms, 2, false},
+		"after quick successes": {20 * ms, 3, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, Settings{}, func(t *testing.T, w *world) {
+				w.warmUp(10, 20*ms)
+				Sleep(time.Second)
+				for range 5 {
+					_ = w.Run(w.ctx, takes(c.latency, nil))
 				}
-				_ = within(time.Second, w.calling(hangs))(w.ctx)
-			}
-			Equal(t, len(w.Outages()) > 0, limited)
-			Equal(t, w.trips(), 0)
+				for range c.timeouts {
+					_ = within(time.Second, w.calling(hangs))(w.ctx)
+				}
+				Equal(t, w.Snapshot().Limit > 0, c.limited)
+				Equal(t, w.trips(), 0)
+			})
 		})
 	}
 }
 
-func TestLimitGoesByTheLongerDeadline(t *testing.T) {
-	inWorld(t, Settings{}, func(t *testing.T, w *world) {
-		call := w.calling(server(always(10 * ms)))
-		w.beside(150, within(2*time.Second, call))
-		Sleep(10 * time.Second)
-		w.beside(150, within(400*ms, call))
-		for range 100 {
-			Sleep(100 * ms)
-			Between(t, w.Snapshot().Limit, 18, 40)
-		}
-	})
+// The upstream finishes 100 calls a second, and a queue that stands is held to about a tenth of the deadline.
+func TestLimitGoesByTheTypicalDeadline(t *testing.T) {
+	for name, c := range map[string]struct {
+		patient, hasty float64 // calls a second
+		low, high      int
+	}{
+		"a few are hasty":   {270, 30, 15, 30},
+		"a few are patient": {30, 270, 3, 9},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, Settings{}, func(t *testing.T, w *world) {
+				call := w.calling(server(always(10 * ms)))
+				w.beside(c.patient, within(2*time.Second, call))
+				w.beside(c.hasty, within(400*ms, call))
+				Sleep(10 * time.Second)
+				for range 100 {
+					Sleep(100 * ms)
+					Between(t, w.Snapshot().Limit, c.low, c.high)
+				}
+			})
+		})
+	}
 }
 
 func TestLimitAimsLowAgainAfterASlowSpell(t *testing.T) {
@@ -164,7 +184,7 @@ func TestLimitIsLiftedWithoutTraffic(t *testing.T) {
 			w.offer(400, 2*time.Second, within(time.Second, w.calling(server(always(10*ms)))))
 			Sleep(9 * time.Second)
 			Equal(t, limited(w), true)
-			Sleep(time.Second)
+			Sleep(6 * time.Second)
 			Equal(t, limited(w), false)
 		})
 	}

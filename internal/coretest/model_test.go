@@ -331,7 +331,7 @@ func TestAgreesWithTheModel(t *testing.T) {
 					m.step(r, rng)
 					want := Snapshot{Generation: m.gen, Forced: m.forced, DryRun: m.s.DryRun, RetryAt: m.retryAt, Totals: m.totals, Trips: m.trips}
 					got := r.Snapshot()
-					want.Usual, want.Recent = got.Usual, got.Recent // the model does not know these
+					want.Usual, want.Recent, want.WhyClosed = got.Usual, got.Recent, got.WhyClosed // the model does not know these
 					if got != want {
 						Equal(t, got, want)
 					}

@@ -15,7 +15,6 @@ func TestSixFailuresOpenABreakerThatIsNotBusy(t *testing.T) {
 		"new":                 func(*world) {},
 		"a moment of history": func(w *world) { Sleep(time.Hour); w.Calls(1000, nil) },
 		"few successes":       func(w *world) { w.offer(1, 10*time.Second, w.calling(takes(0, nil))) },
-		"once busy, now idle": func(w *world) { w.warmUp(100, 0); Sleep(time.Minute) },
 		"a call a minute":     func(w *world) { w.offer(1.0/60, 2*time.Hour, w.calling(takes(0, nil))) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -28,6 +27,18 @@ func TestSixFailuresOpenABreakerThatIsNotBusy(t *testing.T) {
 			})
 		})
 	}
+}
+
+// After a pause, the first calls may only have met stale connections.
+func TestIdleBreakerRemembersItsUpstream(t *testing.T) {
+	inWorld(t, Settings{}, func(t *testing.T, w *world) {
+		w.warmUp(100, 0)
+		Sleep(time.Minute)
+		w.pace(100*ms, 150, "F")
+		Equal(t, w.trips(), 0)
+		w.pace(100*ms, 60, "F")
+		Equal(t, w.trips(), 1)
+	})
 }
 
 func TestBusyBreakerOpensWhenSuccessesStop(t *testing.T) {
@@ -52,16 +63,6 @@ func TestGlitchAndDeadShardLeaveABusyBreakerClosed(t *testing.T) {
 		}))
 		Equal(t, w.trips(), 0)
 		Between(t, w.RecentFailureRate(), 0.3, 0.37)
-	})
-}
-
-func TestRelapseOpensWithoutWaitingOutAGlitch(t *testing.T) {
-	inWorld(t, Settings{}, func(_ *testing.T, w *world) {
-		w.warmUp(1000, ms)
-		w.HalfOpen()
-		w.Calls(1, nil)
-		w.offer(1000, 50*ms, w.calling(takes(ms, ErrDown)))
-		w.Is(StateOpen)
 	})
 }
 
@@ -138,16 +139,30 @@ func TestHangTripsWhenCallersCancel(t *testing.T) {
 }
 
 func TestSilenceOpensWithinSeconds(t *testing.T) {
-	inWorld(t, Settings{}, func(t *testing.T, w *world) {
-		w.warmUp(300, 20*ms)
-		w.offer(300, 1900*ms, within(45*time.Second, w.calling(hangs)))
-		w.Is(StateClosed)
-		w.offer(300, 20*time.Second, within(45*time.Second, w.calling(hangs)))
-		Equal(t, w.rule(), RuleSilence)
-		Between(t, w.Snapshot().Totals.InFlight(), 550, 700)
-		w.offer(300, 2100*ms, w.calling(takes(20*ms, nil))) // a hung probe's lease is short too
-		w.Is(StateClosed)
-	})
+	for name, c := range map[string]struct {
+		rate            float64
+		deadline, after time.Duration
+	}{
+		"half the deadline":          {50, 8 * time.Second, 4 * time.Second},
+		"but at least two seconds":   {50, 3 * time.Second, 2 * time.Second},
+		"and at most ten":            {50, 45 * time.Second, 10 * time.Second},
+		"two once a thousand wait":   {600, 45 * time.Second, 2 * time.Second},
+		"or as soon as that many do": {250, 45 * time.Second, 4 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, Settings{}, func(t *testing.T, w *world) {
+				well := within(c.deadline, w.calling(takes(20*ms, nil)))
+				hung := within(c.deadline, w.calling(hangs))
+				w.offer(c.rate, 5*time.Second, well)
+				w.offer(c.rate, c.after-300*ms, hung)
+				w.Is(StateClosed)
+				w.offer(c.rate, 800*ms, hung)
+				Equal(t, w.rule(), RuleSilence)
+				w.offer(c.rate, 3*time.Second, well) // a hung probe's lease is short
+				w.Is(StateClosed)
+			})
+		})
+	}
 }
 
 func TestWhatIsNotSilence(t *testing.T) {
