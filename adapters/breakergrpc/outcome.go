@@ -74,6 +74,7 @@ func (c *call) isClientFault(s *status.Status, last *attempt) bool {
 	}
 }
 
-// tooLarge matches how gRPC for Go, C, Java and .NET says that one message, or its metadata, is over a limit. The
-// protocol gives that the code of an overloaded server, and no other sign.
-var tooLarge = regexp.MustCompile(`(?i)\b(message|metadata)\b.*(larger than max|too large|exceeds .*\bsize|size exceeds)`)
+// tooLarge matches how connect-go and gRPC for Go, C, Java and .NET say that one message, or its metadata, is over a
+// limit. The protocol gives that the code of an overloaded server, and no other sign. Package breakerhttp has the same
+// pattern, since this module cannot import its internals.
+var tooLarge = regexp.MustCompile(`(?i)\b(message|metadata)\b.*(larger than|too large|exceeds .*\bsize|size exceeds)`)

@@ -102,6 +102,7 @@ func TestTooLargeInOtherServersWords(t *testing.T) {
 		"Received message larger than max (17777780 vs. 4194304)":       ignored, // C, and so Python and Ruby
 		"received metadata size exceeds soft limit (12333 vs. 8192)":    ignored,
 		"Received message exceeds the maximum configured message size.": ignored, // .NET
+		"message size 100 is larger than configured max 10":             ignored, // connect-go
 		"message rate exceeds the quota":                                failure,
 		"the queue is too large":                                        failure,
 	} {

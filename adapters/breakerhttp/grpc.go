@@ -24,7 +24,8 @@ var grpcFaults = map[int]string{
 
 const resourceExhausted = 8
 
-// oversized matches how gRPC servers say that one message is over their limit, under the code of an overload.
+// oversized matches how gRPC servers say that one message is over their limit, under the code of an overload. Keep it
+// the same as breakergrpc's tooLarge.
 var oversized = regexp.MustCompile(`(?i)\b(message|metadata)\b.*(larger than|too large|exceeds .*\bsize|size exceeds)`)
 
 // grpcError returns the error for the Grpc-Status among a response's headers or trailers, or nil if it is no fault.

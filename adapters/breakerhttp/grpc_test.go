@@ -60,7 +60,8 @@ func TestGRPCStatusCountsWhereverItComes(t *testing.T) {
 			for answer, want := range map[string]counts{
 				"0": success, "5": success, "12": success, "99": success, "x": success,
 				"1": failure, "2": failure, "4": failure, "8": failure, "13": failure, "14": failure, "15": failure,
-				"8 message%20larger%20than%20max": ignored, "14 message too large": failure,
+				"8 message%20larger%20than%20max": ignored, "8 message size 9 is larger than configured max 8": ignored,
+				"14 message too large": failure,
 			} {
 				status, message, _ := strings.Cut(answer, " ")
 				for _, read := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.DataErrReader} {
