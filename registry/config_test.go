@@ -2,6 +2,7 @@ package registry_test
 
 import (
 	"encoding/json"
+	"math"
 	"math/rand"
 	"reflect"
 	"strings"
@@ -60,6 +61,7 @@ func TestDurationsAsPeopleTypeThem(t *testing.T) {
 		"250MS": 250 * time.Millisecond, "3µs": 3 * time.Microsecond, "0": 0, "5min": 5 * time.Minute,
 		" 2 Hours ": 2 * time.Hour, "1d": day, "0.7D": 7 * day / 10, "2 weeks": 14 * day, ".5s": time.Second / 2,
 		"+1m": time.Minute, "-1h30m": -90 * time.Minute, "500 milliseconds": time.Second / 2,
+		"2562047h47m16.854775807s": math.MaxInt64,
 	} {
 		d := registry.Duration(1)
 		if err := d.UnmarshalText([]byte(text)); err != nil || time.Duration(d) != want {
@@ -69,7 +71,7 @@ func TestDurationsAsPeopleTypeThem(t *testing.T) {
 	for text, cause := range map[string]string{
 		"": "a number and a unit", "soon": "a number and a unit", "--1s": "a number and a unit", "1h-5m": "a number and a unit",
 		"1 5s": "no unit", "1,5s": "no unit", "1h30": "no unit", "1mo": "unknown unit",
-		"9999999h": "too long", "15000w 15000w": "too long",
+		"9999999h": "too long", "15000w 15000w": "too long", "2562047h47m16.854775808s": "too long",
 	} {
 		wantError(t, new(registry.Duration).UnmarshalText([]byte(text)), `"`+text+`" is not a duration`, cause, "such as 2s")
 	}

@@ -76,7 +76,7 @@ func sumTerms(text string) (time.Duration, error) {
 		}
 		number, _ := strconv.ParseFloat(term[1], 64) // one that is too large is +Inf
 		nanoseconds := math.Round(number * float64(units[term[2]]))
-		if nanoseconds >= float64(math.MaxInt64-sum) {
+		if nanoseconds >= math.MaxInt64 || time.Duration(nanoseconds) > math.MaxInt64-sum {
 			return 0, errors.New("it is too long")
 		}
 		sum += time.Duration(nanoseconds)
