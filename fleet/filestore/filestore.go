@@ -112,7 +112,7 @@ func (s *Store) Swap(ctx context.Context, name string, w fleet.Write) (bool, err
 		err = announce(root, name)
 	} else if len(w.Old) == 0 {
 		// Made with the program's first record, the journal is its user's even where an operator cannot give files away.
-		_ = appendTo(root, journal, nil)
+		_ = touch(root, journal, os.O_WRONLY)
 	}
 	tidy(ctx, root, stripe)
 	return true, wrap(err)

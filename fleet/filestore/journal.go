@@ -26,15 +26,11 @@ func announce(root *os.Root, name string) error {
 			return err
 		}
 	}
-	return appendTo(root, journal, []byte(strconv.Quote(name)+"\n"))
-}
-
-func appendTo(root *os.Root, path string, data []byte) error {
-	w, err := create(root, path, os.O_WRONLY|os.O_APPEND)
+	w, err := create(root, journal, os.O_WRONLY|os.O_APPEND)
 	if err != nil {
 		return err
 	}
-	_, err = w.Write(data)
+	_, err = w.WriteString(strconv.Quote(name) + "\n")
 	return errors.Join(err, w.Close())
 }
 

@@ -2,41 +2,34 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"reflect"
-	"sync/atomic"
 )
 
 // pgxExec is the value of pgx.QueryExecModeExec.
 const pgxExec = 4
 
-// execMode keeps pgx from preparing the store's statements. By default it gives each a name in the session, and a pooler
-// in transaction mode then sends it to another session, where it fails. pgx takes a different mode as a query's first
-// argument. This package imports no driver, so it finds that argument's type in a connection's settings.
-type execMode struct {
-	found atomic.Pointer[[]any]
-}
-
-// args returns what to put before a query's arguments: pgx's mode, or nothing for another driver.
-func (m *execMode) args(ctx context.Context, db *sql.DB) ([]any, error) {
-	if found := m.found.Load(); found != nil {
+// modeArgs returns what to put before a query's arguments: pgx's mode, or nothing for another driver.
+//
+// By default pgx prepares each statement under a name in the session, and a pooler in transaction mode then sends it to
+// another session, where it fails. pgx takes a different mode as a query's first argument. This package imports no
+// driver, so it finds that argument's type in a connection's settings.
+func (s *Store) modeArgs(ctx context.Context) ([]any, error) {
+	if found := s.execMode.Load(); found != nil {
 		return *found, nil
 	}
-	conn, err := db.Conn(ctx)
+	conn, err := s.db.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
+	var args []any
 	err = conn.Raw(func(driverConn any) error {
-		args := unprepared(driverConn)
-		m.found.Store(&args)
+		args = unprepared(driverConn)
+		s.execMode.Store(&args)
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return *m.found.Load(), nil
+	return args, err
 }
 
 // unprepared reads driverConn.Conn().Config().DefaultQueryExecMode. It returns pgx.QueryExecModeExec if that is pgx's

@@ -31,6 +31,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/circuitbreaker/circuitbreaker/fleet"
@@ -61,7 +62,7 @@ type Store struct {
 	statements statements
 	invalid    error // what is wrong with the options
 	limit      abandon.Limit
-	execMode   execMode
+	execMode   atomic.Pointer[[]any] // see modeArgs
 }
 
 var _ fleet.Store = (*Store)(nil)
@@ -83,22 +84,14 @@ func (s *Store) Load(ctx context.Context, names []string) ([]fleet.Entry, time.T
 	for i, name := range names {
 		hashes[i] = hash(name)
 	}
-	type row struct {
-		data []byte
-		now  time.Time
-	}
-	scan := func(rows *sql.Rows) (r row, err error) {
-		err = rows.Scan(&r.data, &r.now)
-		return r, err
-	}
-	rows, err := query(ctx, s, scan, s.statements.load, strings.Join(hashes, ","))
-	if err != nil {
-		return nil, time.Time{}, err
-	}
 	var now time.Time
-	entries := make([]fleet.Entry, len(rows))
-	for i, r := range rows {
-		entries[i].Data, now = r.data, r.now
+	scan := func(rows *sql.Rows) (e fleet.Entry, err error) {
+		err = rows.Scan(&e.Data, &now)
+		return e, err
+	}
+	entries, err := query(ctx, s, scan, s.statements.load, strings.Join(hashes, ","))
+	if err != nil {
+		return nil, time.Time{}, err // a query that was abandoned may still be setting now
 	}
 	return entries, now, nil
 }
@@ -177,7 +170,7 @@ func (s *Store) withTable(ctx context.Context, run func() error) error {
 }
 
 func readRows[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), statement string, args []any) ([]T, error) {
-	mode, err := s.execMode.args(ctx, s.db)
+	mode, err := s.modeArgs(ctx)
 	if err != nil {
 		return nil, err
 	}
