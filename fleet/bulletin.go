@@ -78,7 +78,7 @@ func (f *Fleet) readBulletin(v view) {
 	}
 	if b.Dropped > seen {
 		f.hear(advice, "")
-		f.pollsToScan.Store(0)
+		f.scanAtNextPoll()
 	}
 	f.bulletinSeen = b.latest()
 }

@@ -42,7 +42,8 @@ func (r record) decide(d decision, by string, at time.Time, period time.Duration
 		stamp: stamp{Version: max(r.Version+1, r.Commanded+1, at.UnixMicro()), By: by},
 	}
 	if d == tripped {
-		next.Until, next.PeriodMS = at.Add(period), min(max(period.Milliseconds(), 0)+1, maxPeriodMS)
+		next.Until = at.Add(period)
+		next.PeriodMS = min(max(period.Milliseconds(), 0)+1, maxPeriodMS)
 	}
 	return next
 }

@@ -48,7 +48,8 @@ func (f *Fleet) edit(name string, change func(*entry)) entry {
 
 // keeps reports whether e has a breaker, or is a spare for which there is use and room. The caller holds f.mu.
 func (f *Fleet) keeps(e *entry) bool {
-	spares, r, now := len(f.entries)-f.links, &e.known, e.clock.store
+	spares := len(f.entries) - f.links
+	r, now := &e.known, e.clock.store
 	switch {
 	case len(e.links) > 0:
 		return true
@@ -115,7 +116,8 @@ func (f *Fleet) attach(l *link, fresh bool) error {
 		if len(e.links) == 0 || l.group == nil {
 			e.group = l.group
 		}
-		e.links, f.links = append(e.links, l), f.links+1
+		e.links = append(e.links, l)
+		f.links++
 	})
 	if fresh {
 		f.enqueue(advice, l.name)

@@ -187,7 +187,7 @@ func (f *Fleet) ShareGroup(ctx context.Context, g *circuitbreaker.Group) error {
 	}
 	synced := f.request(advice, members...)
 	read := f.request(advice, BulletinName) // it comes after the members, and needs no write
-	f.pollsToScan.Store(0)                  // in case there is no time for this one
+	f.scanAtNextPoll()                      // in case there is no time for this one
 	f.waitForStore(ctx, func(brief, patient context.Context) {
 		_ = f.scan(brief, patient)
 		_ = f.await(patient, read)

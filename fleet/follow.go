@@ -62,11 +62,12 @@ func (l *link) obey(r record, c clock) bool {
 // follow takes the advice in r as far as this process's own results allow. It reports false if the breaker has moved
 // meanwhile.
 func (l *link) follow(r record, c clock) bool {
-	s, first, moved := l.status, !l.synced, true
+	s, first := l.status, !l.synced
 	l.synced = true
 	if r.stamp != l.heard { // calls that were admitted before a trip say nothing against it
-		l.heard, l.proof = r.stamp, s.Successes+s.InFlight+1
+		l.heard, l.proof = r.stamp, proofAfter(s)
 	}
+	moved := true
 	switch {
 	case s.Forced || r.binds(c.store) || r.news() == l.followed:
 	case r.Decision == recovered && s.Down:

@@ -3,6 +3,7 @@ package fleet
 import (
 	"container/list"
 	"context"
+	"slices"
 	"time"
 )
 
@@ -37,10 +38,10 @@ type task struct {
 	crowdedOut bool  // its call has been cancelled once, to make room
 }
 
-func newTasks(p priority, names []string) []*task {
+func newTasks(p priority, names []string, waiters ...*waiter) []*task {
 	tasks := make([]*task, len(names))
 	for i, name := range names {
-		tasks[i] = &task{name: name, priority: p}
+		tasks[i] = &task{name: name, priority: p, waiters: slices.Clip(waiters)}
 	}
 	return tasks
 }

@@ -85,7 +85,8 @@ func (l *link) Changed(s hook.Status, cause hook.Cause) {
 	}
 	l.fleet.edit(l.name, func(e *entry) {
 		e.changes = append(slices.DeleteFunc(e.changes, c.replaces), c)
-		e.pending, e.priority = true, max(e.priority, c.priority())
+		e.pending = true
+		e.priority = max(e.priority, c.priority())
 	})
 	l.fleet.enqueue(advice, l.name)
 }

@@ -94,7 +94,8 @@ func (f *Fleet) next(l *lane, n int) []*task {
 // start runs ask on a goroutine of its own, and then handle on work's. If next cancels ask, the error is errCrowdedOut.
 func (f *Fleet) start(l *lane, ask func(context.Context) error, handle func(error)) {
 	ctx, cancel := context.WithTimeout(f.ctx, storeTimeout)
-	began, allowed := time.Now(), patience+l.lastTook/2
+	began := time.Now()
+	allowed := patience + l.lastTook/2
 	c := &call{lateAt: began.Add(allowed), cancel: cancel}
 	l.calls = append(l.calls, c)
 	late := time.AfterFunc(allowed, f.wakeUp)

@@ -22,7 +22,8 @@ func (l *link) observe(now time.Time) {
 	}
 	l.status = s
 	if !s.Down || s.Forced {
-		l.ownUntil, l.failingSince, l.rejected = time.Time{}, time.Time{}, s.Rejected
+		l.ownUntil, l.failingSince = time.Time{}, time.Time{}
+		l.rejected = s.Rejected
 	}
 }
 
@@ -43,12 +44,16 @@ func (l *link) reportCommand(r record, given change, c clock) record {
 
 // note remembers what a change says about the breaker, and returns it with repeat and commanded set.
 func (l *link) note(c change) change {
-	c.repeat, c.commanded = isRecent(l.lastTry, c.Since), l.commanded
-	l.ownUntil, l.held = c.RetryAt, c.cause != hook.Results
+	c.repeat = isRecent(l.lastTry, c.Since)
+	c.commanded = l.commanded
+	l.ownUntil = c.RetryAt
+	l.held = c.cause != hook.Results
 	switch {
 	case c.cause == hook.Command:
 	case c.Down:
-		l.failingSince, l.proof, l.rejected = cmp.Or(l.failingSince, c.Since), c.Successes+c.InFlight+1, c.Rejected
+		l.failingSince = cmp.Or(l.failingSince, c.Since)
+		l.proof = proofAfter(c.Status)
+		l.rejected = c.Rejected
 		if c.Outage.Periods > 1 || c.cause == hook.HealthCheck {
 			l.lastTry = c.Since
 		}
@@ -57,6 +62,9 @@ func (l *link) note(c change) change {
 	}
 	return c
 }
+
+// proofAfter returns the total of successes that takes a call which began after s.
+func proofAfter(s hook.Status) uint64 { return s.Successes + s.InFlight + 1 }
 
 // reportResult returns r with a recovery or a trip, unless r is later or binds. It also leaves out a trip that is long
 // over, and one that is half covered: in a real outage every process has such a trip to tell.
@@ -100,7 +108,8 @@ func (r record) covers(d time.Duration, repeat bool, now time.Time) bool {
 
 // reportCalls returns r with what the breaker's calls show: a recovery, a probe in flight, or failures in a row.
 func (l *link) reportCalls(r record, c clock) record {
-	s, idle := l.status, c.local.Sub(l.lastSuccess) >= streakIdle
+	s := l.status
+	idle := c.local.Sub(l.lastSuccess) >= streakIdle
 	if !idle && r.Decision != tripped {
 		l.eager.Store(false)
 	}
@@ -117,7 +126,8 @@ func (l *link) reportCalls(r record, c clock) record {
 	case !isRecent(later(r.Until, r.Lease.Until), c.store):
 		// Long after a trip the upstream is probably well, and nobody is made to wait for a probe.
 	case s.InFlight > 0 && leaseEnd.After(c.store) && !r.covers(0, repeat, c.store):
-		r.Lease, r.Repeat = lease{Holder: l.fleet.id, Since: c.store, Until: leaseEnd, Probing: true}, repeat
+		r.Lease = lease{Holder: l.fleet.id, Since: c.store, Until: leaseEnd, Probing: true}
+		r.Repeat = repeat
 		l.lastLease = c.store
 	}
 

@@ -22,7 +22,7 @@ func (f *Fleet) scan(brief, ctx context.Context) error {
 	defer cancel()
 	listed, err := f.list(listCtx)
 	if ctx.Err() != nil {
-		f.pollsToScan.Store(0)
+		f.scanAtNextPoll()
 		return during("listing", ctx.Err())
 	}
 	f.faults.noteStore(&f.faults.listing, err) // the names that could be listed still count
@@ -34,7 +34,7 @@ func (f *Fleet) scan(brief, ctx context.Context) error {
 		}
 		moreForces := f.entry(batch[len(batch)-1]).known.forced()
 		if ctx.Err() != nil || brief.Err() != nil && !moreForces {
-			f.pollsToScan.Store(0)
+			f.scanAtNextPoll()
 			return err
 		}
 	}
@@ -43,6 +43,8 @@ func (f *Fleet) scan(brief, ctx context.Context) error {
 	}
 	return err
 }
+
+func (f *Fleet) scanAtNextPoll() { f.pollsToScan.Store(0) }
 
 // compareWithList marks the entries that a whole list has lost. It returns the names that a group could have and that
 // have no entry, from the end of the list, where forces are.

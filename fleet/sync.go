@@ -95,7 +95,8 @@ func (f *Fleet) mergeAndObey(v view) (e entry, obeyed bool) {
 		e.known = v.record.rebase(v.clock).merge(r, v.store)
 		e.changes, e.clock = nil, v.clock
 	})
-	e.links, obeyed = links, true // one that was attached meanwhile has a sync to come
+	e.links = links // one that was attached meanwhile has a sync to come
+	obeyed = true
 	for _, l := range links {
 		obeyed = l.obey(e.known, v.clock) && obeyed
 	}
@@ -105,17 +106,15 @@ func (f *Fleet) mergeAndObey(v view) (e entry, obeyed bool) {
 // conclude ends a sync, with the record that then stands for this process.
 func (f *Fleet) conclude(w *write, stands record) {
 	f.settle(w, stands)
-	opened := w.noteReported(stands)
-	if opened {
-		f.repeat(w.task)
-		return
+	moved := w.noteReported(stands)
+	if !moved && !w.overtaken { // a later read has later advice
+		moved = !f.follow(w, stands)
 	}
-	followed := w.overtaken || f.follow(w, stands) // a later read has later advice
-	if !followed {
+	if moved { // a breaker is no longer as the sync has read it
 		f.repeat(w.task)
-		return
+	} else {
+		f.finish(w.task, nil)
 	}
-	f.finish(w.task, nil)
 }
 
 // settle notes that the changes which w has merged need no further write, and posts any command among them.
@@ -127,7 +126,9 @@ func (f *Fleet) settle(w *write, stands record) {
 			e.priority = advice
 		}
 		if !w.overtaken {
-			e.known, e.result, e.pending = stands, nil, len(e.changes) > 0
+			e.known = stands
+			e.result = nil
+			e.pending = len(e.changes) > 0
 		}
 	})
 	if w.entry.priority > advice {

@@ -19,11 +19,7 @@ func (f *Fleet) request(p priority, names ...string) *waiter {
 	if len(names) == 0 {
 		close(w.done)
 	}
-	tasks := newTasks(p, names)
-	for _, t := range tasks {
-		t.waiters = []*waiter{w}
-	}
-	f.queueReads(tasks...)
+	f.queueReads(newTasks(p, names, w)...)
 	return w
 }
 

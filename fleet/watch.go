@@ -21,7 +21,8 @@ const watchPoll = 200 * time.Millisecond
 // Watch returns when ctx ends, or with the error if the store cannot be read. It calls changed on the caller's
 // goroutine.
 func (a *Admin) Watch(ctx context.Context, changed func(Status), names ...string) error {
-	for shown := map[string]Status{}; ; {
+	shown := map[string]Status{}
+	for {
 		began := time.Now()
 		statuses, err := a.watched(ctx, names, shown)
 		rest := max(watchPoll, 4*time.Since(began)) // so that a large store is busy for a fifth of the time at most
