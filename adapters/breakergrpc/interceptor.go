@@ -69,10 +69,11 @@ func (i *Interceptor) breaker(ctx context.Context, cc *grpc.ClientConn, method s
 }
 
 func (i *Interceptor) fillDefaults() {
-	i.group, i.isFailure = i.Breakers, i.IsFailure
+	i.group = i.Breakers
 	if i.group == nil {
 		i.group, _ = circuitbreaker.NewGroup(circuitbreaker.Settings{}, 0) // the zero settings are valid
 	}
+	i.isFailure = i.IsFailure
 	if i.isFailure == nil {
 		i.isFailure = IsFailure
 	}

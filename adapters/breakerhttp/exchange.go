@@ -23,7 +23,8 @@ var (
 // An exchange follows one admitted request to its end, and wraps the response body to see that end. Several ends
 // may race, such as Read, Close and a cancellation; the permit counts the first.
 type exchange struct {
-	call
+	*circuitbreaker.Permit
+	cb     *circuitbreaker.CircuitBreaker
 	caller context.Context
 	ctx    context.Context    // caller, with CallTimeout
 	cancel context.CancelFunc // of ctx; nil without CallTimeout
@@ -44,17 +45,17 @@ type exchange struct {
 	isStream      bool // it has no declared length, and answers with its first byte
 }
 
-func newExchange(c call, base http.RoundTripper, req *http.Request) *exchange {
-	x := &exchange{call: c, caller: req.Context(), out: req}
-	x.ctx, x.cancel = requestContext(x.caller, c.Permit)
+func newExchange(permit *circuitbreaker.Permit, cb *circuitbreaker.CircuitBreaker, base http.RoundTripper, req *http.Request) *exchange {
+	x := &exchange{Permit: permit, cb: cb, caller: req.Context(), out: req}
+	x.ctx, x.cancel = requestContext(x.caller, permit)
 	uploads := hasBody(req) && !hasSmallBody(req)
 	if mayQueue(base) {
-		x.out = withTrace(x.ctx, req, &x.call)
+		x.out = withTrace(req, x)
 	} else if uploads || isChild(x.ctx, x.caller) {
 		x.out = req.WithContext(x.ctx)
 	}
 	if uploads {
-		x.upload = &upload{permit: c.Permit, body: req.Body, caller: x.caller, declared: req.ContentLength}
+		x.upload = &upload{permit: permit, body: req.Body, caller: x.caller, declared: req.ContentLength}
 		x.out.Body = x.upload
 	}
 	return x
@@ -73,7 +74,8 @@ func requestContext(caller context.Context, permit *circuitbreaker.Permit) (cont
 // unanswered ends an exchange that got no response, and returns the error for the caller.
 func (x *exchange) unanswered(req *http.Request, err error) error {
 	defer x.release()
-	switch _, says := circuitbreaker.OutcomeOf(err); {
+	_, says := circuitbreaker.OutcomeOf(err)
+	switch {
 	case says:
 	case expired(x.caller):
 		if x.upload.stalled() || waitedLocally(x.out.Context()) {

@@ -70,10 +70,12 @@ func (w *webFrames) scan(p []byte) http.Header {
 	for len(p) > 0 && len(w.frame) < maxTrailer {
 		if w.skip > 0 {
 			n := min(w.skip, uint32(len(p)))
-			p, w.skip = p[n:], w.skip-n
+			p = p[n:]
+			w.skip -= n
 			continue
 		}
-		w.frame, p = append(w.frame, p[0]), p[1:]
+		w.frame = append(w.frame, p[0])
+		p = p[1:]
 		if len(w.frame) < framePrefix {
 			continue
 		}

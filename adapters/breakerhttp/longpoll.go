@@ -6,8 +6,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/circuitbreaker/circuitbreaker"
 )
 
 const (
@@ -43,12 +41,6 @@ func listsItem(values []string, name string) bool {
 		}
 		return false
 	})
-}
-
-// A call is a permit together with the breaker that gave it.
-type call struct {
-	*circuitbreaker.Permit
-	cb *circuitbreaker.CircuitBreaker
 }
 
 // longWait is so short that even under heavy traffic few calls are within it at once.

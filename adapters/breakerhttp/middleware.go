@@ -34,10 +34,11 @@ func serve(cb *circuitbreaker.CircuitBreaker, next http.Handler, w http.Response
 		writeError(w, err)
 		return
 	}
-	rec, inner := &recorder{ResponseWriter: w, call: permit}, r
+	rec := &recorder{ResponseWriter: w, call: permit}
 	if IsLongPoll(r) {
 		rec.call.AllowSilence()
 	}
+	inner := r
 	uploads := hasBody(r) && r.ContentLength != 0 // over HTTP/2 an empty body is not NoBody
 	if uploads || isChild(permit.Context(), r.Context()) {
 		inner = r.WithContext(permit.Context())

@@ -37,12 +37,12 @@ func writeError(w http.ResponseWriter, err error) {
 	if outcome, says := circuitbreaker.OutcomeOf(err); says && outcome != circuitbreaker.Failure {
 		reportCause(w, err)
 	}
+	code := statusOf(err)
 	if refused := refusal(err); refused != nil {
 		w.Header().Set("Retry-After", formatRetryAfter(refused.RetryAt))
-		writeStatus(w, http.StatusServiceUnavailable)
-	} else {
-		writeStatus(w, statusOf(err))
+		code = http.StatusServiceUnavailable
 	}
+	http.Error(w, http.StatusText(code), code)
 }
 
 // refusal returns the refusal in err, or nil.
@@ -55,20 +55,15 @@ func refusal(err error) (refused *circuitbreaker.RejectedError) {
 func statusOf(err error) (code int) {
 	code = http.StatusBadGateway
 	defer func() { _ = recover() }() // the methods of a typed-nil error may panic
-	var (
-		tooLarge *http.MaxBytesError
-		timeout  interface{ Timeout() bool }
-	)
+	var timeout interface{ Timeout() bool }
 	switch {
-	case errors.As(err, &tooLarge):
+	case errors.As(err, new(*http.MaxBytesError)):
 		return http.StatusRequestEntityTooLarge
 	case errors.As(err, &timeout) && timeout.Timeout():
 		return http.StatusGatewayTimeout
 	}
 	return code
 }
-
-func writeStatus(w http.ResponseWriter, code int) { http.Error(w, http.StatusText(code), code) }
 
 // formatRetryAfter rounds up, so that a client that obeys is not refused again. An unknown time is one second.
 func formatRetryAfter(at time.Time) string {

@@ -18,7 +18,7 @@ func mayQueue(base http.RoundTripper) bool {
 // connection until it dials, and from having one until its headers are written.
 type trace struct {
 	context.Context
-	call *call
+	call *exchange
 	req  http.Request // the one that has this context, kept here to save an allocation
 
 	begin     sync.Once // when Base first looks for hooks
@@ -32,8 +32,8 @@ type trace struct {
 	wait     waitTimer
 }
 
-func withTrace(ctx context.Context, req *http.Request, c *call) *http.Request {
-	t := &trace{Context: ctx, call: c}
+func withTrace(req *http.Request, x *exchange) *http.Request {
+	t := &trace{Context: x.ctx, call: x}
 	t.req = *req.WithContext(t)
 	return &t.req
 }

@@ -40,7 +40,9 @@ type Transport struct {
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	cb, base, longPoll := t.breaker(req), t.base(), t.isLongPoll(req)
+	cb := t.breaker(req)
+	base := t.base()
+	longPoll := t.isLongPoll(req)
 	ctx := req.Context()
 	if t.isMidway(req, cb) {
 		ctx = circuitbreaker.WithPriority(ctx, circuitbreaker.PriorityEssential)
@@ -52,7 +54,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	x := newExchange(call{permit, cb}, base, req)
+	x := newExchange(permit, cb, base, req)
 	x.longPoll = longPoll
 	if longPoll && acceptsEvents(req) {
 		x.allowQuietStream()

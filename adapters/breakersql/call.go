@@ -54,8 +54,9 @@ func start[T any](ctx context.Context, c *conn, s step[T]) (value T, k call, err
 // run is [start] for a step that has its permit. The driver gets the step's own context, and never the permit's, which
 // may be an earlier step's or essential.
 func run[T any](ctx context.Context, c *conn, permit *circuitbreaker.Permit, s step[T]) (T, call, error) {
-	k, stepCtx, limit := call{permit: permit}, ctx, permit.Context()
-	if limit.Done() != ctx.Done() {
+	k := call{permit: permit}
+	stepCtx := ctx
+	if limit := permit.Context(); limit.Done() != ctx.Done() {
 		// CallTimeout ends the context only while the step runs, because rows and transactions keep it.
 		stepCtx, k.cancel = context.WithCancel(ctx)
 		stop := context.AfterFunc(limit, k.cancel)

@@ -31,7 +31,8 @@ type page struct {
 
 func newPage() page {
 	// A browser hashes the text with its line ends normalised, and a checkout may have changed them.
-	css, js := strings.ReplaceAll(pageCSS, "\r\n", "\n"), strings.ReplaceAll(wordsJS+showJS+refreshJS, "\r\n", "\n")
+	css := strings.ReplaceAll(pageCSS, "\r\n", "\n")
+	js := strings.ReplaceAll(wordsJS+showJS+refreshJS, "\r\n", "\n")
 	return page{
 		document: strings.NewReplacer("/*style*/", css, "/*script*/", js).Replace(pageHTML),
 		policy: fmt.Sprintf("default-src 'none'; style-src '%s'; script-src '%s'; connect-src 'self'; img-src data:; "+
