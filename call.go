@@ -109,7 +109,7 @@ func (c *call) watch() {
 		c.began = c.cb.now()
 	}
 	if c.ticket.slot == probeSlot {
-		c.deriveContext(context.WithValue(c.ctx, c.to, c.ticket.probe)) // so that the state knows the probe's own calls
+		c.deriveContext(context.WithValue(c.ctx, probeKey{c.cb}, c.to)) // so that the state knows the probe's own calls
 	}
 	limit := c.settings.CallTimeout
 	if limit == 0 {

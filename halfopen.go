@@ -22,6 +22,15 @@ type halfOpenState struct {
 	noProbe, notYours *RejectedError
 }
 
+// A voter is the recorder of one probe, and of the calls that join it.
+type voter struct {
+	*halfOpenState
+	probe *probe.Probe
+}
+
+// A probeKey finds the voter in a probe's context.
+type probeKey struct{ cb *CircuitBreaker }
+
 // execute begins the call as a probe, whose result is its vote. If no probe is free it refuses the call.
 func (s *halfOpenState) execute(ctx context.Context, settings *Settings) (recorder, ticket, *RejectedError) {
 	priority := priorityOf(ctx)
@@ -29,8 +38,9 @@ func (s *halfOpenState) execute(ctx context.Context, settings *Settings) (record
 		return s.admit(&s.baseState, ticket{})
 	}
 	// A call that is made under a running probe's context joins that probe, which cannot succeed without it.
-	if p, ok := ctx.Value(s).(*probe.Probe); ok && s.probes.Running(p) {
-		return s.admit(s, ticket{probe: p, mark: health.Mark{Began: s.cb.now()}})
+	v, _ := ctx.Value(probeKey{s.cb}).(*voter)
+	if v != nil && v.halfOpenState == s && s.probes.Running(v.probe) {
+		return s.admit(v, ticket{mark: health.Mark{Began: s.cb.now()}})
 	}
 	if priority.GivesWay() && s.age() < s.reserved {
 		return s.refuse(s.notYours)
@@ -46,7 +56,7 @@ func (s *halfOpenState) execute(ctx context.Context, settings *Settings) (record
 		return s.refuse(s.noProbe)
 	}
 	s.cb.noteProbe()
-	return s.admit(s, ticket{probe: p, mark: health.Mark{Began: s.cb.now()}, slot: probeSlot})
+	return s.admit(&voter{s, p}, ticket{mark: health.Mark{Began: s.cb.now()}, slot: probeSlot})
 }
 
 func (s *halfOpenState) lease(settings *Settings) time.Duration {
@@ -68,51 +78,51 @@ func (s *halfOpenState) wouldAdmit(priority gate.Priority, settings *Settings) g
 }
 
 // progress lets a stream vote when it answers, so that a long one does not hold up the recovery.
-func (s *halfOpenState) progress(t ticket, r result) {
+func (v *voter) progress(t ticket, r result) {
 	switch {
 	case r.outcome == Ignored:
-		s.trial.Polling(t.probe)
-	case r.outcome == Success && s.trial.Proof() > 0:
-		s.probes.ForAfter(t.probe, s.trial.Proof(), func() { s.vote(t, r) })
+		v.trial.Polling(v.probe)
+	case r.outcome == Success && v.trial.Proof() > 0:
+		v.probes.ForAfter(v.probe, v.trial.Proof(), func() { v.vote(t, r) })
 	default:
-		s.vote(t, r)
+		v.vote(t, r)
 	}
 }
 
-func (s *halfOpenState) record(t ticket, r result) Outcome {
-	s.baseState.record(t, r)
+func (v *voter) record(t ticket, r result) Outcome {
+	v.baseState.record(t, r)
 	if t.slot == probeSlot {
-		s.probes.End(t.probe)
+		v.probes.End(v.probe)
 	} else if r.outcome == Ignored {
 		return Ignored // the vote stays with the call that it joined
 	}
-	s.vote(t, r)
+	v.vote(t, r)
 	return r.outcome
 }
 
-func (s *halfOpenState) vote(t ticket, r result) {
-	if !s.probes.MayVote(t.probe) {
+func (v *voter) vote(t ticket, r result) {
+	if !v.probes.MayVote(v.probe) {
 		return
 	}
-	settings := s.cb.settings.Load()
-	c := s.observe(t, r)
+	settings := v.cb.settings.Load()
+	c := v.observe(t, r)
 	switch r.outcome {
 	case Success:
-		s.trial.Succeeded(c)
-		closes := s.probes.For(t.probe, settings.probeSuccesses())
+		v.trial.Succeeded(c)
+		closes := v.probes.For(v.probe, settings.probeSuccesses())
 		if closes {
-			s.cb.transition(s, s.cb.newRecovered(ReasonRecovered))
+			v.cb.transition(v.halfOpenState, v.cb.newRecovered(ReasonRecovered))
 		}
 	case Failure:
-		next := s.reopening(r.err, 0).honouringRetryAfter() // before the vote, as it runs users' code that may never return
-		s.trial.Failed(c, health.Circumstances{OthersRefused: s.cb.contested(), RetryAfter: next.retryAfter > 0})
-		opens := s.probes.Against(t.probe, settings.probeFailures())
+		next := v.reopening(r.err, 0).honouringRetryAfter() // before the vote, as it runs users' code that may never return
+		v.trial.Failed(c, health.Circumstances{OthersRefused: v.cb.contested(), RetryAfter: next.retryAfter > 0})
+		opens := v.probes.Against(v.probe, settings.probeFailures())
 		if opens {
-			s.cb.transition(s, next)
+			v.cb.transition(v.halfOpenState, next)
 		}
 	case Ignored:
-		s.trial.Ignored(c, health.Circumstances{OthersRefused: s.getCounts().Rejected > 0})
-		s.probes.Abstain(t.probe)
+		v.trial.Ignored(c, health.Circumstances{OthersRefused: v.getCounts().Rejected > 0})
+		v.probes.Abstain(v.probe)
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/gate"
 	"github.com/circuitbreaker/circuitbreaker/internal/health"
 	"github.com/circuitbreaker/circuitbreaker/internal/lru"
-	"github.com/circuitbreaker/circuitbreaker/internal/probe"
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 	"github.com/circuitbreaker/circuitbreaker/internal/timer"
 )
@@ -106,10 +105,10 @@ type recorder interface {
 	record(ticket, result) Outcome
 }
 
-// A ticket is a state's permission for one call. The state gets it back with the result.
+// A ticket is a state's permission for one call. The state gets it back with the result. The compiler keeps it in
+// registers only while it has at most four fields, in four words: one more doubles the cost of a passing call.
 type ticket struct {
 	shard    *tally.Shard // where the call was counted
-	probe    *probe.Probe // if the call is one, or part of one
 	mark     health.Mark  // if the state has timed the call
 	slot     slot
 	givesWay bool // it is of low priority, and was admitted under a limit
