@@ -30,7 +30,7 @@ func (s *closedState) execute(ctx context.Context, settings *Settings) (recorder
 
 func (s *closedState) executeIfRoom(priority gate.Priority, settings *Settings) (recorder, ticket, *RejectedError) {
 	request := s.request(priority, settings)
-	why := s.room.Enter(&request)
+	why := s.room.Enter(request)
 	if why != gate.None {
 		return s.refuse(s.refusals.get(s.cb.Name(), why))
 	}
@@ -40,7 +40,7 @@ func (s *closedState) executeIfRoom(priority gate.Priority, settings *Settings) 
 	}
 
 	if s.tally.Sampled(s.cb.health.Untimed()) {
-		admission := s.detector.Admit(s.cb.now(), s.room.Yielding(&request), priority == gate.Essential)
+		admission := s.detector.Admit(s.cb.now(), s.room.Yielding(request), priority == gate.Essential)
 		s.cb.noteLimit()
 		switch {
 		case admission.Silent != nil:
@@ -53,7 +53,7 @@ func (s *closedState) executeIfRoom(priority gate.Priority, settings *Settings) 
 		}
 		t.mark = admission.Mark
 	}
-	t.givesWay = s.room.Admitted(&request)
+	t.givesWay = s.room.Admitted(request)
 	return s.admit(s, t)
 }
 
@@ -62,14 +62,14 @@ func (s *closedState) wouldAdmit(priority gate.Priority, settings *Settings) gat
 	switch {
 	case settings.DryRun:
 		return gate.Answer{Ready: true}
-	case request.Limited && s.detector.Full(s.cb.now(), s.room.Yielding(&request)):
+	case request.Limited && s.detector.Full(s.cb.now(), s.room.Yielding(request)):
 		return gate.Answer{In: gate.Recheck}
 	}
-	return s.room.Ask(&request)
+	return s.room.Ask(request)
 }
 
-func (s *closedState) request(priority gate.Priority, settings *Settings) gate.Request {
-	return gate.Request{
+func (s *closedState) request(priority gate.Priority, settings *Settings) *gate.Request {
+	return &gate.Request{
 		Priority: priority, MaxConcurrent: settings.MaxConcurrent, Limited: s.cb.health.Limit() > 0,
 		Slots: &s.cb.slots, Tally: &s.tally, Start: &s.start,
 	}

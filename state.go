@@ -243,7 +243,8 @@ func (s *baseState) countResult(t ticket, r result, recent *Counts) (current boo
 
 // observe describes a call for package health.
 func (s *baseState) observe(t ticket, r result) health.Call {
-	c := health.Call{Mark: t.mark, Allowed: time.Duration(r.allowed), TimedOut: r.timedOut}
+	c := health.Call{Mark: t.mark, Allowed: r.allowed}
+	c.TimedOut = r.timedOut
 	c.Parked = r.stage.parked()
 	c.BrokeOff = r.brokeOff()
 	if c.Timed() {

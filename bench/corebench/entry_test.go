@@ -76,19 +76,18 @@ func BenchmarkUnderTheLimit(b *testing.B) {
 	}
 }
 
-// limited returns a breaker that has a limit, for the next two seconds at least. Its calls timed out soon after a
-// recovery.
+// limited returns a breaker that has a limit, for the next two seconds at least. Its calls became slow, and timed out.
 func limited(b *testing.B) *circuitbreaker.CircuitBreaker {
-	cb := ours(circuitbreaker.Settings{OpenTimeout: time.Millisecond})
-	for trips := uint64(1); trips <= 2; trips++ {
-		_ = cb.Wait(b.Context())
-		viaDo(cb)(1, nil)
-		for cb.Snapshot().Trips < trips {
-			_ = cb.Run(b.Context(), func(context.Context) error { time.Sleep(time.Millisecond); return context.DeadlineExceeded })
+	cb := ours(circuitbreaker.Settings{})
+	calls := func(n int, took time.Duration, result error) {
+		for range n {
+			_ = cb.Run(b.Context(), func(context.Context) error { time.Sleep(took); return result })
 		}
 	}
-	_ = cb.Wait(b.Context())
-	viaDo(cb)(1, nil)
+	calls(40, time.Millisecond, nil)
+	calls(8, 20*time.Millisecond, nil)
+	calls(3, 30*time.Millisecond, context.DeadlineExceeded)
+	calls(1, time.Millisecond, nil)
 	return cb
 }
 

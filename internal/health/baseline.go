@@ -65,7 +65,7 @@ func (b *baseline) addSuccess(c Call) {
 	b.latency += (c.took() - b.latency) / time.Duration(b.timed)
 
 	if c.Allowed > 0 {
-		b.addDeadline(c.Allowed)
+		b.addDeadline(time.Duration(c.Allowed))
 	} else if b.deadline != 0 && c.took() > b.deadline {
 		b.addDeadline(c.took()) // its caller allows that long at least
 	}

@@ -8,6 +8,9 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
+// A moment with no result is left for later, as fading what is usual costs more than the rest of a refusal.
+const moment = time.Millisecond
+
 // A Role says which decisions are a detector's. It teaches its monitor in every role.
 type Role struct {
 	Trips, Limits bool
@@ -187,14 +190,17 @@ func (d *Detector) needTrouble() *trouble {
 func (d *Detector) catchUp(now time.Duration) {
 	m := d.monitor
 	p := d.tally.Progress()
+	d.waiting = p.Waiting
 	news := span{successes: float64(p.Successes - d.seen.successes), failures: float64(p.Failures - d.seen.failures)}
+	if news == (span{}) && now-d.seen.at < moment {
+		return
+	}
 	if d.seen.at != 0 {
 		news.seconds = max(now-d.seen.at, 0).Seconds()
 	}
 	d.seen.at = max(now, d.seen.at)
 	d.seen.successes = p.Successes
 	d.seen.failures = p.Failures
-	d.waiting = p.Waiting
 
 	// A flood of failures must not thin out the sample of the successes, on which a decision to open rests.
 	m.volume = m.volume*math.Exp(-news.seconds/sampleSpan.Seconds()) + news.successes

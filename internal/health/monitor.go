@@ -50,11 +50,16 @@ func (m Mark) Timed() bool { return m.Began != 0 }
 // since returns how many timed calls began after earlier, up to and including m. It is negative if m began first.
 func (m Mark) since(earlier Mark) int { return int(int32(m.number - earlier.number)) }
 
-// A Call is a call that has answered or ended.
+// A Call is a call that has answered or ended. It is four words, in four fields, so that it stays in registers.
 type Call struct {
 	Mark
-	Ended    time.Duration // 0 if it is not timed
-	Allowed  time.Duration // how long its deadline gave it; 0 if it had none
+	Ended   time.Duration // 0 if it is not timed
+	Allowed float32       // the nanoseconds that its deadline gave it; 0 if it had none
+	How
+}
+
+// How says what has happened to a call.
+type How struct {
 	TimedOut bool
 	Parked   bool // it had stopped waiting before: it had answered, or it is a long poll
 	Running  bool // it is a stream that has begun to answer
