@@ -29,15 +29,17 @@ const (
 	// The extra calls matter most to a process with few, so processes with one upstream come to equal shares.
 	mostGrowth = 1.4
 	extraCalls = 0.5
-	// With no sign of a queue, the limit has room for calmRoom times the calls in flight and one more.
-	calmRoom = 3
+	// Once it has met its target and refused nothing for calmLatencies, it has room for calmRoom times the calls
+	// in flight and one more.
+	calmLatencies = 2
+	calmRoom      = 2
 
 	// Cuts have been of no use if the load has fallen by cutFactor, and calls still take sameLatency of what they did.
 	cutFactor   = 2
 	sameLatency = 0.8
 	// A near miss of the target, by less than farMiss, may be due to other processes, and has to last for nearMisses.
-	farMiss    = 2.2
-	nearMisses = 12
+	farMiss    = 1.8
+	nearMisses = 16
 
 	maxCalls = 1 << 30
 )
@@ -81,11 +83,9 @@ func (t *limit) target(own, deadline time.Duration) time.Duration {
 	return own + scale(max(deadline-own, own/2), t.share)
 }
 
-// quick reports whether a call that took so long has met no queue to speak of.
-func quick(took, own, deadline time.Duration) bool { return took < own+scale(deadline, shortShare/2) }
-
 func (t *limit) noteDrain(c Call, own, deadline time.Duration) {
-	if quick(c.Ended-c.Began, own, deadline) && float64(c.Load) <= drainedShare*t.calls {
+	quick := c.Ended-c.Began < own+scale(deadline, shortShare/2)
+	if quick && float64(c.Load) <= drainedShare*t.calls {
 		t.drainedAt = c.Ended
 	}
 }
@@ -95,6 +95,7 @@ func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 	t := l.limit
 	r := &l.round
 	refusing := t.refusedAt > t.adjustedAt
+	calm := !refusing && r.end-t.refusedAt > calmLatencies*r.least
 	drained := t.drainedAt != 0 && r.end-t.drainedAt < scale(deadline, drainedDeadlines)
 	t.adjustedAt = r.end
 	if drained || dryRun {
@@ -116,7 +117,7 @@ func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 		return
 	case room < 1:
 		return
-	case !refusing && quick(r.least, l.own, deadline):
+	case calm:
 		t.set(max(t.calls, calmRoom*(peak+1)))
 	default:
 		t.set(max(t.calls, min(float64(r.leastLoad)*room, peak*mostGrowth)+extraCalls))
