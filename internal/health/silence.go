@@ -83,7 +83,8 @@ func (d *Detector) judgeSilence(now time.Duration, limited bool) *Verdict {
 	usual := &d.monitor.usual
 	waited := now - d.silence.last.Began
 	silent := d.silence.waiting == dozen && usual.timed >= fewSuccesses && waited >= usual.patience(d.waiting)
-	if !d.role.Trips || !silent && !(limited && d.stuck(now)) {
+	hung := silent || limited && d.stuck(now)
+	if !d.role.Trips || !hung {
 		return nil
 	}
 	evidence := fmt.Sprintf("%d calls are waiting, and none that began in the last %s has been answered; one usually takes %s",

@@ -173,7 +173,7 @@ func (l *Limiter) watch(waiting int) {
 	switch {
 	case !rose || float64(waiting) <= r.meanLoad():
 		l.rising = 0
-	case l.Slow(r.least):
+	case l.Slow(r.least) && r.inOrder():
 		l.rising = min(l.rising+1, growingRounds)
 	default:
 		l.rising = 1

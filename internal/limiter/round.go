@@ -49,4 +49,12 @@ func (r *round) throughput() float64 {
 	return float64(r.finished) / max(r.end-r.start, time.Microsecond).Seconds()
 }
 
+// inOrder reports whether the quickest call waited for those ahead of it, as it would in a queue. After a burst on an
+// upstream with none, the calls that end are ever slower too, but they have overtaken most of the others.
+func (r *round) inOrder() bool {
+	const slack = 3 // for the calls that are served beside it
+	finishedMeanwhile := r.throughput() * r.least.Seconds()
+	return float64(r.leastLoad) <= slack*finishedMeanwhile
+}
+
 func scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }
