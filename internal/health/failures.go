@@ -130,8 +130,9 @@ func (d *Detector) judgeFailures(now time.Duration, c Call, streak uint64) *Verd
 	margin := Streak + int(chanceMargin*usual.failureShare())
 	outweigh := s.failures >= othersWeight*s.others()+margin
 	if !usual.known {
-		// Calls that are still waiting may yet succeed, unless those before them are timing out.
-		hopeless := int(streak) >= d.waiting || outweigh && c.TimedOut
+		// The streak may be only the slowest of a burst. Calls that are still waiting may yet succeed, unless those before
+		// them are timing out.
+		hopeless := int(streak) >= max(s.others(), d.waiting) || outweigh && c.TimedOut
 		// A caller who allows less than a recent success took would have timed out in any case.
 		impatient := c.TimedOut && c.took() < usual.latency && now-usual.learnedAt < memory
 		if streak < Streak || !hopeless || impatient {

@@ -27,8 +27,10 @@ const (
 
 	// A round raises the limit by a factor of mostGrowth and extraCalls at most, as its effect shows only a latency later.
 	// The extra calls matter most to a process with few, so processes with one upstream come to equal shares.
-	mostGrowth = 1.4
-	extraCalls = 0.5
+	// Between bursts there are no rounds, so one whose queue has drained lately may grow by burstGrowth.
+	mostGrowth  = 1.4
+	extraCalls  = 0.5
+	burstGrowth = 3
 	// Once it has met its target and refused nothing for calmLatencies, it has room for calmRoom times the calls
 	// in flight and one more.
 	calmLatencies = 2
@@ -111,6 +113,10 @@ func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 
 	room := float64(t.target(l.own, deadline)) / float64(r.least)
 	peak := float64(r.peakLoad)
+	growth := mostGrowth
+	if drained {
+		growth = burstGrowth
+	}
 	switch {
 	case room < 1 && refusing:
 		l.cut(room, dryRun)
@@ -120,7 +126,7 @@ func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 	case calm:
 		t.set(max(t.calls, calmRoom*(peak+1)))
 	default:
-		t.set(max(t.calls, min(float64(r.leastLoad)*room, peak*mostGrowth)+extraCalls))
+		t.set(max(t.calls, min(float64(r.leastLoad)*room, peak*growth)+extraCalls))
 	}
 	t.test = test{}
 }
