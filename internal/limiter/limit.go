@@ -80,9 +80,9 @@ func (t *limit) holdShort() {
 	t.helped = true
 }
 
-// target returns the latency to aim for. It is above the upstream's own even if that leaves no time.
+// target returns the latency to aim for. It is never one that only noise sets apart from the upstream's own.
 func (t *limit) target(own, deadline time.Duration) time.Duration {
-	return own + scale(max(deadline-own, own/2), t.share)
+	return max(own+scale(deadline-own, t.share), scale(own, slowFactor))
 }
 
 func (t *limit) noteDrain(c Call, own, deadline time.Duration) {

@@ -84,10 +84,10 @@ func (l *Limiter) Slow(took time.Duration) bool {
 }
 
 // Instant reports whether a success was too quick to say anything about a queue. Under a limit the usual latency includes
-// the queue's, so one that leaves no call waiting counts in any case: the queue may be gone.
+// the queue's. So after a success that leaves no call waiting, when the queue may be gone, it goes by the upstream's own.
 func (l *Limiter) Instant(took, usual time.Duration, waiting int) bool {
 	if l.Limit() > 0 && waiting == 0 {
-		return false
+		usual = min(usual, l.own/2)
 	}
 	return took < usual/instantFactor
 }
