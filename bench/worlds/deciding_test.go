@@ -215,6 +215,30 @@ func TestBatchesAfterAnOverload(t *testing.T) {
 	})
 }
 
+// An upstream that comes out of an overload with no queue, but slower than it was, may leave a limit just short of its
+// target, or just beyond it. Neither may hold the limit down.
+func TestSlowerAfterAnOverload(t *testing.T) {
+	overload, later := span{warm, warm + 10*sec}, span{warm + 130*sec, warm + 150*sec}
+	for _, sigma := range []float64{0.05, 0.2, 0.3, 0.45, 0.6} {
+		var refused []int
+		for median := 80 * ms; median < 750*ms; median = times(median, 1.08) {
+			slower := func(c *call) work {
+				w := latency{median: median, sigma: sigma}.work(c)
+				w.direct = true
+				return w
+			}
+			c := &caller{patience: sec}
+			w := world{
+				sources:  []source{atRandom(c, span{0, later.to}, 50), atRandom(c, overload, 400)},
+				upstream: upstream{work: during(span{overload.to, never}, slower, about(20*ms)), workers: 4},
+			}
+			p := w.playOurs(t, later.to)
+			refused = append(refused, 100*p.refused(later)/p.made(later))
+		}
+		expect(t, slices.Max(refused) < 2, "with σ %g, two minutes later, %v%% are refused; want under 2%%", sigma, refused)
+	}
+}
+
 func TestUsersBesideAPoolThatKeepsAQueue(t *testing.T) {
 	busy := span{10 * sec, 40 * sec}
 	users, workers := &caller{patience: 2 * sec}, &caller{patience: 2 * sec}

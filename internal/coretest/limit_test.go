@@ -66,14 +66,16 @@ func TestDryRunCoversTheLimit(t *testing.T) {
 	})
 }
 
-func TestHangsLeaveNoLimit(t *testing.T) {
+func TestRelapseByTimeoutsLeavesALimit(t *testing.T) {
 	inWorld(t, Settings{}, func(t *testing.T, w *world) {
-		for range 2 {
+		for _, most := range []int{0, 6} { // two calls are usually in flight
 			w.warmUp(100, 20*ms)
 			w.offer(100, 3*time.Second, within(time.Second, w.calling(hangs)))
-			Equal(t, w.Snapshot().Limit, 0)
+			Between(t, w.Snapshot().Limit, most/2, most)
 		}
-		Equal(t, w.trips(), 2)
+		w.offer(100, 3*time.Second, within(time.Second, w.calling(takes(20*ms, nil))))
+		Equal(t, w.offer(100, 15*time.Second, within(time.Second, w.calling(takes(20*ms, nil)))).refused.Load(), 0)
+		Equal(t, w.Snapshot().Limit, 0)
 	})
 }
 

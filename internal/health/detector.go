@@ -231,7 +231,11 @@ func (d *Detector) tripped(now time.Duration, waited bool) {
 		m.usual.span = span{}
 		m.usual.known = true
 	}
+	crowd := 0
+	if again {
+		crowd = d.needTrouble().stretch.crowd
+	}
 	if d.role.Limits {
-		m.limiter.Tripped(now, m.usual.deadline, m.usual.load(), waited, again)
+		m.limiter.Tripped(now, m.usual.deadline, m.usual.load(), waited, crowd)
 	}
 }

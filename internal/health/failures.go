@@ -32,6 +32,7 @@ type stretch struct {
 	failures    int
 	successes   int  // that began after first
 	ignored     int  // likewise
+	crowd       int  // the most calls that a failure had ahead of it
 	brokeOff    bool // the latest failure came after an answer, so answers are not good news
 	results     span // all that have ended meanwhile
 }
@@ -50,6 +51,7 @@ func (s *stretch) fail(c Call) {
 		s.last = c.Mark
 	}
 	s.failures++
+	s.crowd = max(s.crowd, int(c.ahead))
 	s.brokeOff = c.BrokeOff
 }
 

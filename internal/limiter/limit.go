@@ -13,11 +13,11 @@ const (
 	// calls have become few, it ends after longRound times their latency.
 	adjustCalls = 6
 	adjustShare = 0.5
-	longRound   = 12
+	longRound   = 10
 
 	// A queue that stands only makes calls late, so it is held to shortShare of the time that the deadline leaves. One that
 	// has drained lately is absorbing bursts, and may take up to longShare. Each round moves it by shareStep.
-	shortShare = 0.1
+	shortShare = 0.09
 	longShare  = 0.45
 	shareStep  = 1.3
 	// The queue has drained when a quick call finds under drainedShare of the limit in use. Lately is within
@@ -40,8 +40,14 @@ const (
 	cutFactor   = 2
 	sameLatency = 0.8
 	// A near miss of the target, by less than farMiss, may be due to other processes, and has to last for nearMisses.
-	farMiss    = 1.8
-	nearMisses = 16
+	farMiss    = 1.9
+	nearMisses = 20
+
+	// Under a limit below smallLimit, a round adds ownStep of its latency to the upstream's own for each call refused per call
+	// served, and mostOwnStep at most. So the more a mistake costs, the sooner it ends.
+	smallLimit  = 5
+	ownStep     = 0.001
+	mostOwnStep = 0.03
 
 	maxCalls = 1 << 30
 )
@@ -52,6 +58,7 @@ type limit struct {
 	share    float64 // of the time that the deadline leaves, for the queue
 	evidence string
 	test     test
+	refusals int  // in this round
 	helped   bool // fewer calls have been quicker, so there is a queue
 
 	refusedAt, adjustedAt, drainedAt time.Duration
@@ -96,7 +103,9 @@ func (t *limit) noteDrain(c Call, own, deadline time.Duration) {
 func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 	t := l.limit
 	r := &l.round
-	refusing := t.refusedAt > t.adjustedAt
+	l.reviseOwn()
+	refusing := t.refusals > 0
+	t.refusals = 0
 	calm := !refusing && r.end-t.refusedAt > calmLatencies*r.least
 	drained := t.drainedAt != 0 && r.end-t.drainedAt < scale(deadline, drainedDeadlines)
 	t.adjustedAt = r.end
@@ -109,7 +118,6 @@ func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 		t.helped = true
 		t.test = test{}
 	}
-	l.own = min(l.own, (l.own+r.least)/2)
 
 	room := float64(t.target(l.own, deadline)) / float64(r.least)
 	peak := float64(r.peakLoad)
@@ -129,6 +137,17 @@ func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 		t.set(max(t.calls, min(float64(r.leastLoad)*room, peak*growth)+extraCalls))
 	}
 	t.test = test{}
+}
+
+// reviseOwn lowers the upstream's own latency after a round that was clearly quicker. It raises it a little under a small
+// limit, whose few calls cannot show whether a queue or the upstream is slow: else that limit could stay for ever.
+func (l *Limiter) reviseOwn() {
+	r := &l.round
+	l.own = min(l.own, (l.own+scale(r.least, slowFactor))/2)
+	if l.limit.calls < smallLimit {
+		refusedForEach := float64(l.limit.refusals) / float64(r.calls)
+		l.own += scale(r.least, min(ownStep*refusedForEach, mostOwnStep))
+	}
 }
 
 // cut lowers the limit by the factor room, unless cuts have made no call quicker. Then the latency is the upstream's own.

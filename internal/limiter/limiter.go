@@ -14,7 +14,7 @@ import (
 const (
 	// A round that watches for a queue is short, as each moment's delay puts more doomed calls into it. It has
 	// watchCalls successes, and lasts for watchShare of their latency.
-	watchCalls = 4
+	watchCalls = 3
 	watchShare = 0.2
 
 	// A success that is instantFactor times as quick as the usual ones, such as a cache's hit, has skipped any queue.
@@ -29,6 +29,8 @@ const (
 	lateShare = 0.75
 	// lostCalls is how many slow calls in a row must time out to begin a limit, where there was no time for rounds.
 	lostCalls = 3
+	// Calls have piled up when there are crowdFactor times as many as usual.
+	crowdFactor = 2
 
 	// The upstream's own latency is the mean of the last ownRounds. After the first newRounds, a slow one may be a queue
 	// that grows slowly, and needs ownDeadlines to count in full.
@@ -104,7 +106,10 @@ func (l *Limiter) Full(waiting int) bool {
 }
 
 // Refused notes that a call was refused because the limit is full.
-func (l *Limiter) Refused(now time.Duration) { l.limit.refusedAt = now }
+func (l *Limiter) Refused(now time.Duration) {
+	l.limit.refusedAt = now
+	l.limit.refusals++
+}
 
 // Arrived takes a call that finds that many waiting. If it would be late, that begins a limit or lowers it. The first
 // timeout would tell too late: by then the upstream's queue is full of calls that nobody will wait for.
@@ -205,6 +210,7 @@ func (l *Limiter) TimedOut(began, now time.Duration, usualLoad float64) {
 	if l.Limit() == 0 && l.lost >= lostCalls && l.latelySlow(now-began) {
 		l.limit = newLimit(now, usualLoad, fmt.Sprintf("%d calls in a row have timed out after %s, and %s",
 			l.lost, figure.Duration(now-began), l.slowness()))
+		l.limit.helped = true // whatever succeeds from now on is quicker than they were
 	}
 }
 
@@ -221,11 +227,16 @@ func (l *Limiter) CutShort(began, now, deadline time.Duration) {
 	}
 }
 
-// Tripped follows a trip, which may have been due to an overload if calls had become slow. waited says that they then
-// got no answer, and again that the breaker had recovered only lately: errors may then be a crash under a growing queue.
-func (l *Limiter) Tripped(now, deadline time.Duration, usualLoad float64, waited, again bool) {
-	if l.Limit() == 0 && l.latelySlow(deadline) && (waited || again && l.rising > 0) {
+// Tripped follows a trip that may have been due to an overload: calls had become slow, and then waited in vain. Or crowd
+// calls had piled up again soon after a recovery, which an upstream that crashes under a queue leaves no time to measure.
+func (l *Limiter) Tripped(now, deadline time.Duration, usualLoad float64, waited bool, crowd int) {
+	switch {
+	case l.Limit() > 0:
+	case waited && l.latelySlow(deadline):
 		l.limit = newLimit(now, usualLoad, "calls failed, and "+l.slowness())
+	case float64(crowd) > crowdFactor*usualLoad:
+		l.limit = newLimit(now, usualLoad, fmt.Sprintf(
+			"calls failed again, with %d in flight; there are rarely more than %s", crowd, figure.Number(usualLoad)))
 	}
 	if l.Limit() > 0 {
 		l.limit.holdShort()
