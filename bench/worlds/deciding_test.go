@@ -229,6 +229,7 @@ func TestSlowerAfterAnOverload(t *testing.T) {
 			}
 			c := &caller{patience: sec}
 			w := world{
+				seed:     uint64(median),
 				sources:  []source{atRandom(c, span{0, later.to}, 50), atRandom(c, overload, 400)},
 				upstream: upstream{work: during(span{overload.to, never}, slower, about(20*ms)), workers: 4},
 			}

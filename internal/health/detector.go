@@ -8,6 +8,9 @@ import (
 	"github.com/circuitbreaker/circuitbreaker/internal/tally"
 )
 
+// A success that is instantFactor times as quick as the usual ones has probably skipped any queue.
+const instantFactor = 4
+
 // A moment with no result is left for later, as fading what is usual costs more than the rest of a refusal.
 const moment = time.Millisecond
 
@@ -146,8 +149,9 @@ func (d *Detector) Succeeded(c Call) {
 	}
 	d.silence.answered(c.Mark, d.latest)
 	m.usual.addSuccess(c)
-	if d.role.Limits && !m.limiter.Instant(c.took(), m.usual.latency, d.waiting) {
+	if d.role.Limits {
 		sample := limiter.Call{Began: c.Began, Ended: c.Ended, Load: int(c.ahead) + 1, StandsFor: m.callsPerSample()}
+		sample.Instant = c.took() < m.usual.latency/instantFactor
 		m.limiter.Succeeded(sample, d.waiting, m.usual.deadline, d.role.DryRun)
 	}
 }

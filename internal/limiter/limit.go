@@ -17,7 +17,7 @@ const (
 
 	// A queue that stands only makes calls late, so it is held to shortShare of the time that the deadline leaves. One that
 	// has drained lately is absorbing bursts, and may take up to longShare. Each round moves it by shareStep.
-	shortShare = 0.09
+	shortShare = 0.08
 	longShare  = 0.45
 	shareStep  = 1.3
 	// The queue has drained when a quick call finds under drainedShare of the limit in use. Lately is within
@@ -40,12 +40,12 @@ const (
 	cutFactor   = 2
 	sameLatency = 0.8
 	// A near miss of the target, by less than farMiss, may be due to other processes, and has to last for nearMisses.
-	farMiss    = 1.9
-	nearMisses = 20
+	farMiss    = 2.2
+	nearMisses = 24
 
 	// Under a limit below smallLimit, a round adds ownStep of its latency to the upstream's own for each call refused per call
 	// served, and mostOwnStep at most. So the more a mistake costs, the sooner it ends.
-	smallLimit  = 5
+	smallLimit  = 4
 	ownStep     = 0.001
 	mostOwnStep = 0.03
 
@@ -143,7 +143,9 @@ func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 // limit, whose few calls cannot show whether a queue or the upstream is slow: else that limit could stay for ever.
 func (l *Limiter) reviseOwn() {
 	r := &l.round
-	l.own = min(l.own, (l.own+scale(r.least, slowFactor))/2)
+	if !r.instant {
+		l.own = min(l.own, (l.own+scale(r.least, slowFactor))/2)
+	}
 	if l.limit.calls < smallLimit {
 		refusedForEach := float64(l.limit.refusals) / float64(r.calls)
 		l.own += scale(r.least, min(ownStep*refusedForEach, mostOwnStep))
@@ -171,13 +173,8 @@ func (l *Limiter) cut(room float64, dryRun bool) {
 		l.Lift(fmt.Sprintf("calls take %s with %s in flight, and took %s with %s, so they are not queueing",
 			figure.Duration(r.least), figure.Number(load), figure.Duration(t.test.least), figure.Number(t.test.load)))
 	default:
-		// The queue is gone, and the upstream is slower than it was. After a near miss, aim no higher than the latency is
-		// now, or processes with one upstream would bid each other up.
-		if far {
-			l.own = r.least
-		} else {
-			l.own += scale(r.least, (1-room)/(1-t.share))
-		}
+		// The queue is gone, and the upstream is slower than it was.
+		l.own = r.least
 		t.set(t.test.load)
 		t.test = test{}
 	}

@@ -17,8 +17,6 @@ const (
 	watchCalls = 3
 	watchShare = 0.2
 
-	// A success that is instantFactor times as quick as the usual ones, such as a cache's hit, has skipped any queue.
-	instantFactor = 4
 	// Latency is up when it is slowFactor times the upstream's own.
 	slowFactor = 1.3
 	// A queue is growing when latency has risen by riseSlope of the time that has passed, in growingRounds in a row.
@@ -85,15 +83,6 @@ func (l *Limiter) Slow(took time.Duration) bool {
 	return l.own > 0 && took > scale(l.own, slowFactor)
 }
 
-// Instant reports whether a success was too quick to say anything about a queue. Under a limit the usual latency includes
-// the queue's. So after a success that leaves no call waiting, when the queue may be gone, it goes by the upstream's own.
-func (l *Limiter) Instant(took, usual time.Duration, waiting int) bool {
-	if l.Limit() > 0 && waiting == 0 {
-		usual = min(usual, l.own/2)
-	}
-	return took < usual/instantFactor
-}
-
 // latelySlow reports whether the latest successes were slow, by so much that it matters to their callers.
 func (l *Limiter) latelySlow(deadline time.Duration) bool {
 	least := max(l.last.least, l.round.least)
@@ -140,6 +129,10 @@ func (l *Limiter) Arrived(now time.Duration, waiting int, deadline time.Duration
 // Succeeded takes a success, and how many calls are waiting now. It may move the limit or lift it. In a dry run
 // refusals drain no queue, so they cannot show what causes the latency.
 func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun bool) {
+	// An instant call says nothing about a queue. But under a limit, all calls seem instant once the queue is gone.
+	if c.Instant && (l.Limit() == 0 || waiting > 0) {
+		return
+	}
 	l.front = max(l.front, c.Began)
 	if c.Began >= l.lostAt {
 		l.lost = 0

@@ -7,6 +7,7 @@ type Call struct {
 	Began, Ended time.Duration
 	Load         int     // how many calls were waiting once it had begun
 	StandsFor    float64 // how many calls, if only a sample is timed
+	Instant      bool    // it was far quicker than most, as a cache's hit is
 }
 
 // A round is some successes in a row. Its quickest shows the queue: in one, even that has to wait, whereas among mixed
@@ -15,6 +16,7 @@ type round struct {
 	start, end time.Duration // when its first and its latest call ended
 	least      time.Duration
 	calls      int32
+	instant    bool // its quickest call was
 	// The loads that its calls saw: the quickest one's, the greatest, and their sum.
 	leastLoad, peakLoad, loadSum float32
 	finished                     float32 // how many calls have succeeded since the first
@@ -29,6 +31,7 @@ func (r *round) add(c Call) {
 	took := max(c.Ended-c.Began, time.Microsecond)
 	if r.calls == 0 || took <= r.least {
 		r.least = took
+		r.instant = c.Instant
 		r.leastLoad = float32(c.Load)
 	}
 	r.end = c.Ended
