@@ -16,7 +16,7 @@ const (
 	chanceMargin = 24
 	// glitch is how long failures may go on without opening the breaker. It is about what a trip costs.
 	glitch = 120 * time.Millisecond
-	// A burst is burstSuccesses in a row, within burstTime of a recovery.
+	// A burst is burstSuccesses more successes than failures, within burstTime of a recovery.
 	burstSuccesses = 4
 	burstTime      = time.Second
 	// gapMargin is by what factor a stretch must outlast the longest recent gap between successes.
@@ -158,7 +158,9 @@ func (d *Detector) judgeFailures(now time.Duration, c Call, streak uint64) *Verd
 // followsBurst reports whether a generation that began at start had a run of successes, and soon after it this stretch.
 func (d *Detector) followsBurst(start time.Duration) bool {
 	s := &d.trouble.stretch
-	return float64(d.seen.successes)-s.results.successes >= burstSuccesses && s.first.Began-start < burstTime
+	successes := float64(d.seen.successes) - s.results.successes
+	failures := float64(d.seen.failures) - s.results.failures
+	return successes-failures >= burstSuccesses && s.first.Began-start < burstTime
 }
 
 // sampleName says what the evidence has counted.
