@@ -29,7 +29,7 @@ var (
 	ours = contender{key: "ours", name: "circuitbreaker", start: func() breaker {
 		return viaOurs(circuitbreaker.MustNew(circuitbreaker.Settings{}))
 	}}
-	released = contender{key: "released", name: "released defaults", start: func() breaker {
+	released = contender{key: "released", name: "old defaults", start: func() breaker {
 		return viaOurs(circuitbreaker.MustNew(circuitbreaker.Settings{ConsecutiveFailures: 6, MaxProbes: 1}))
 	}}
 	none = contender{key: "none", name: "no breaker", start: func() breaker {

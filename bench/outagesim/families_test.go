@@ -113,7 +113,7 @@ var longOutage = fiveMinutes.at(200)
 
 func printOutages(tb table) {
 	tb.print(wrongDecisions)
-	tb.where(among(basicOutages)).printLine("**score, the first eight rows**", wrongDecisions, score)
+	tb.where(among(basicOutages)).printLine("**score, the first sixteen rows**", wrongDecisions, score)
 	tb.printLine("**score, all rows**", wrongDecisions, score)
 	tb.where(among(longOutage)).print(downRefused)
 }
@@ -122,9 +122,9 @@ func outageTargets(tb table, c contender) []target {
 	isPeer := func(r contender) bool { return r.peer }
 	isReleased := func(r contender) bool { return r.key == released.key }
 	return slices.Concat(
-		target{what: "the score over the released defaults'", bound: 1}.ofScore(tb, c, isReleased),
+		target{what: "the score over the old defaults'", bound: 1}.ofScore(tb, c, isReleased),
 		target{what: "the score over the best peer's", bound: 0.5}.ofScore(tb, c, isPeer),
-		target{what: "the score of the first eight rows over the best peer's", bound: 0.6}.ofScore(tb.where(among(basicOutages)), c, isPeer),
+		target{what: "the score of the first sixteen rows over the best peer's", bound: 0.6}.ofScore(tb.where(among(basicOutages)), c, isPeer),
 		target{what: "the % of a long outage's calls refused", bound: 98, atLeast: true}.ofMean(tb.where(among(longOutage)), c, downRefused),
 	)
 }

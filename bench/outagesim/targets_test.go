@@ -21,7 +21,7 @@ func TestShortRun(t *testing.T) {
 		{families[0], 0, []string{"across a 5 s outage, 10/s", "before any success", "1 s outage, 5/s"}, []contender{ours}, 2, 9},
 		{families[0], 0, []string{"often, 10/s", "ms, 10/s", "60, 1/s", "minute, 1/s", "hedge, 1/s"}, []contender{ours}, 1, 2},
 		// Of the peers, this one has the best score in the whole run.
-		{families[1], 200, nil, []contender{ours, released, hystrix}, 2, 0.25},
+		{families[1], 200, []string{"45 s deadline"}, []contender{ours, released, hystrix}, 1, 0.25},
 		{families[2], 0, []string{"crashes", "Retry-After", "stall"}, []contender{ours}, 1, 0.2},
 	} {
 		t.Run(c.family.name, func(t *testing.T) {
