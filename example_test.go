@@ -19,17 +19,21 @@ func fetchPrice(context.Context, string) (int, error) { return 0, errors.New("co
 
 func Example() {
 	ctx := context.Background()
+
 	cb := circuitbreaker.MustNew(circuitbreaker.Settings{Name: "prices"})
-
-	price, err := circuitbreaker.Do(ctx, cb, func(ctx context.Context) (int, error) {
-		return fetchPrice(ctx, "tea")
+	cb.OnEnter(circuitbreaker.StateOpen, func(t circuitbreaker.Transition) {
+		fmt.Printf("%v to %v: generation %d had %d failures\n", t.From, t.To, t.Ended.Number, t.Ended.Counts.Failures)
 	})
-	if errors.Is(err, circuitbreaker.ErrRejected) {
-		fmt.Println("prices are down, and fetchPrice was not called")
-	}
 
-	fmt.Println(price, err, cb.Counts().Failures)
-	// Output: 0 connection refused 1
+	for range 6 { // while the upstream is down
+		price, err := circuitbreaker.Do(ctx, cb, func(ctx context.Context) (int, error) {
+			return fetchPrice(ctx, "tea")
+		})
+		if err == nil {
+			fmt.Println(price)
+		}
+	}
+	// Output: closed to open: generation 1 had 6 failures
 }
 
 func ExampleSettings() {

@@ -17,8 +17,8 @@ import (
 //
 // ConsecutiveFailures, FailureRate and ReadyToTrip are the trip rules. They are checked after each failure, and
 // any that is set can open the breaker. With none set the breaker learns what is usual, opens when successes stop or
-// calls get no answer, and limits the calls to an overloaded upstream. While it is new or has few calls, six failures
-// in a row open it.
+// calls get no answer, and limits the calls to an overloaded upstream. Until it has seen 20 successes within about a
+// minute, six failures in a row open it.
 //
 // MaxProbes, ProbeSuccesses and ProbeFailures fix the trial. With none set, one probe decides unless it may have been
 // unfair, and then a few more get their chance.
