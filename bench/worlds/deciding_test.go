@@ -293,6 +293,32 @@ func TestOverloadWithCallersWhoCancel(t *testing.T) {
 	expectUseAtTwiceTheCapacity(t, caller{patience: sec, deadline: byCancel}, 0, 75)
 }
 
+// No process can see the effect of its own limit, so each may take the others' queue for the upstream's own latency.
+func TestOverloadByManyProcesses(t *testing.T) {
+	overload := span{warm, warm + 2*minute}
+	var waits []time.Duration
+	for seed := range uint64(3) {
+		c := &caller{patience: sec}
+		w := world{
+			seed: seed, processes: 30,
+			sources:  []source{atRandom(c, span{0, warm}, 100), atRandom(c, overload, 600), atRandom(c, span{overload.to, overload.to + warm}, 100)},
+			upstream: upstream{work: latency{median: 50 * ms, sigma: 0.25}.work, workers: 10},
+		}
+		p := w.playOurs(t, overload.to+warm)
+		expectShare(t, "capacity used", p.workedFor(overload), 120*200, 90)
+		late := p.refused(span{overload.to + 5*sec, never})
+		expect(t, late == 0, "%d are refused over 5 s after the overload; want none", late)
+		for _, c := range p.calls {
+			if overload.has(c.sent) && c.fate != refused {
+				waits = append(waits, c.answered-c.sent)
+			}
+		}
+	}
+	slices.Sort(waits)
+	median := waits[len(waits)/2]
+	expect(t, median <= sec/4, "the median wait is %v; want at most a quarter of the deadline", median)
+}
+
 func TestOldStreamsDoNotHideAnOutage(t *testing.T) {
 	outage := span{2 * minute, 4 * minute}
 	streams := func(c *call) work { return work{takes: 200 * ms, stream: 2*sec + times(38*sec, c.length)} }
