@@ -11,11 +11,11 @@ func TestShortRun(t *testing.T) {
 		worlds       int
 		mean, harmed float64 // at most, in percent
 	}{
-		{"works", works, 60, 6, 15},
-		{"down", down, 40, 26, 100},
-		{"overloaded", overloaded, 30, 58, 90},
-		{"retries", overloaded.withRetries(true), 5, 70, 100},
-		{"background", besideUsers(true), 5, 92, 100},
+		{"works", works, 200, 0.8, 4.5},
+		{"down", down, 150, 19.7, 100},
+		{"overloaded", overloaded, 150, 27, 100},
+		{"retries", overloaded.withRetries(true), 20, 29, 100},
+		{"background", besideUsers(true), 20, 61, 100},
 	} {
 		t.Run(b.name, func(t *testing.T) {
 			got := summarize(judge(t, b.family, 1, b.worlds, nil, ours)[0])

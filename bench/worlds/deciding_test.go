@@ -308,12 +308,40 @@ func TestOverloadByManyProcesses(t *testing.T) {
 		expectShare(t, "capacity used", p.workedFor(overload), 120*200, 90)
 		late := p.refused(span{overload.to + 5*sec, never})
 		expect(t, late == 0, "%d are refused over 5 s after the overload; want none", late)
-		for _, c := range p.calls {
-			if overload.has(c.sent) && c.fate != refused {
-				waits = append(waits, c.answered-c.sent)
-			}
+		waits = append(waits, p.waits(overload)...)
+	}
+	expectShortWaits(t, waits)
+}
+
+// A queue that grows slowly must not pass for the upstream's own latency.
+func TestSlightOverload(t *testing.T) {
+	overload := span{warm, warm + minute}
+	var waits []time.Duration
+	for seed := range uint64(5) {
+		c := &caller{patience: sec}
+		w := world{
+			seed:     seed,
+			sources:  []source{atRandom(c, span{0, warm}, 100), atRandom(c, overload, 230)},
+			upstream: upstream{work: about(20 * ms), workers: 4},
+		}
+		waits = append(waits, w.playOurs(t, overload.to).waits(overload)...)
+	}
+	expectShortWaits(t, waits)
+}
+
+// waits returns how long the calls that were admitted in a span have taken.
+func (p *play) waits(in span) (waits []time.Duration) {
+	for _, c := range p.calls {
+		if in.has(c.sent) && c.fate != refused {
+			waits = append(waits, c.answered-c.sent)
 		}
 	}
+	return waits
+}
+
+// expectShortWaits holds the median to a quarter of a one-second deadline.
+func expectShortWaits(t *testing.T, waits []time.Duration) {
+	t.Helper()
 	slices.Sort(waits)
 	median := waits[len(waits)/2]
 	expect(t, median <= sec/4, "the median wait is %v; want at most a quarter of the deadline", median)

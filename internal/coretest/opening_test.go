@@ -34,9 +34,9 @@ func TestIdleBreakerRemembersItsUpstream(t *testing.T) {
 	inWorld(t, Settings{}, func(t *testing.T, w *world) {
 		w.warmUp(100, 0)
 		Sleep(time.Minute)
-		w.pace(100*ms, 150, "F")
+		w.pace(100*ms, 80, "F")
 		Equal(t, w.trips(), 0)
-		w.pace(100*ms, 60, "F")
+		w.pace(100*ms, 20, "F")
 		Equal(t, w.trips(), 1)
 	})
 }

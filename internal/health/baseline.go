@@ -19,7 +19,7 @@ const (
 	// latencyCalls is how many successes the usual latency is the mean of.
 	latencyCalls = 64
 	// maxGap bounds the gap between successes that counts as usual. Beyond it the callers were idle.
-	maxGap = 10 * time.Second
+	maxGap = 5 * time.Second
 	// One call moves the typical deadline by a factor of deadlineDown or deadlineUp at most. So it settles where a third of
 	// the callers allow less: where as many allow a second as a minute, it does not wander between the two.
 	deadlineDown = 1.1
