@@ -43,8 +43,10 @@ const (
 	farMiss    = 2.2
 	nearMisses = 24
 
-	// Under a limit below smallLimit, a round adds ownStep of its latency to the upstream's own for each call refused per call
-	// served, and mostOwnStep at most. So the more a mistake costs, the sooner it ends.
+	// A limit is costly while it refuses costlyRatio calls for each that succeeds. It may then be far too low.
+	costlyRatio = 5
+	// Under a limit below smallLimit, a round adds ownStep of its latency to the upstream's own for each call
+	// refused per call served, and mostOwnStep at most. So the more a mistake costs, the sooner it ends.
 	smallLimit  = 4
 	ownStep     = 0.001
 	mostOwnStep = 0.03
@@ -99,6 +101,18 @@ func (t *limit) noteDrain(c Call, own, deadline time.Duration) {
 	}
 }
 
+// refusedForEach returns how many calls have been refused in this round, for each that has succeeded.
+func (l *Limiter) refusedForEach() float64 { return float64(l.limit.refusals) / float64(l.round.calls) }
+
+// growIfCostly makes room for one more call after a success that met the target, without waiting for the round's end.
+func (l *Limiter) growIfCostly(c Call, deadline time.Duration) {
+	t := l.limit
+	inTime := !c.Instant && c.Ended-c.Began < t.target(l.own, deadline)
+	if inTime && t.refusedAt >= c.Began && l.refusedForEach() > costlyRatio {
+		t.set(t.calls + 1)
+	}
+}
+
 // adjust moves the limit at the end of a round.
 func (l *Limiter) adjust(deadline time.Duration, dryRun bool) {
 	t := l.limit
@@ -147,8 +161,7 @@ func (l *Limiter) reviseOwn() {
 		l.own = min(l.own, (l.own+scale(r.least, slowFactor))/2)
 	}
 	if l.limit.calls < smallLimit {
-		refusedForEach := float64(l.limit.refusals) / float64(r.calls)
-		l.own += scale(r.least, min(ownStep*refusedForEach, mostOwnStep))
+		l.own += scale(r.least, min(ownStep*l.refusedForEach(), mostOwnStep))
 	}
 }
 

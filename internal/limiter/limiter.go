@@ -145,6 +145,7 @@ func (l *Limiter) Succeeded(c Call, waiting int, deadline time.Duration, dryRun 
 	complete := r.complete(watchCalls, watchShare)
 	if l.Limit() > 0 {
 		l.limit.noteDrain(c, l.own, deadline)
+		l.growIfCostly(c, deadline)
 		complete = r.complete(adjustCalls, adjustShare) || r.end-l.limit.adjustedAt > longRound*r.least
 	}
 	if !complete {
