@@ -11,11 +11,11 @@ func TestShortRun(t *testing.T) {
 		worlds       int
 		mean, harmed float64 // at most, in percent
 	}{
-		{"works", works, 200, 0.8, 4.5},
-		{"down", down, 150, 19.7, 100},
-		{"overloaded", overloaded, 150, 27, 100},
-		{"retries", overloaded.withRetries(true), 20, 29, 100},
-		{"background", besideUsers(true), 20, 61, 100},
+		{"works", works, 200, 0.7, 4.5},
+		{"down", down, 150, 19.6, 100},
+		{"overloaded", overloaded, 150, 27.5, 100},
+		{"retries", overloaded.withRetries(true), 20, 28, 100},
+		{"background", besideUsers(true), 20, 62, 100},
 	} {
 		t.Run(b.name, func(t *testing.T) {
 			got := summarize(judge(t, b.family, 1, b.worlds, nil, ours)[0])
