@@ -18,10 +18,11 @@ import (
 // With CallTimeout, fn's context ends when fn returns. For a result that is read later, such as rows or a
 // response body, use [CircuitBreaker.Allow].
 func Do[T any](ctx context.Context, cb *CircuitBreaker, fn func(context.Context) (T, error)) (value T, err error) {
-	var c call
-	if err := c.begin(ctx, cb); err != nil {
+	p, err := cb.begin(ctx, &Permit{})
+	if err != nil {
 		return value, err
 	}
+	c := &p.call
 	returned := false
 	defer func() {
 		if !returned { // fn has panicked, or ended its goroutine
@@ -53,15 +54,7 @@ var noContext context.Context = &struct{ context.Context }{context.Background()}
 // read later. It returns a permit, or a [*RejectedError], or the error of a ctx that is already done.
 func (cb *CircuitBreaker) Allow(ctx context.Context) (*Permit, error) {
 	// Allow is small enough to be inlined, so a permit that stays in its caller's function is not allocated.
-	return cb.allow(ctx, &Permit{})
-}
-
-//go:noinline // or Allow would be too large to be inlined
-func (cb *CircuitBreaker) allow(ctx context.Context, p *Permit) (*Permit, error) {
-	if err := p.call.begin(ctx, cb); err != nil {
-		return nil, err
-	}
-	return p, nil
+	return cb.begin(ctx, &Permit{})
 }
 
 // A call is what the breaker keeps about one call, from its admission to its result.
@@ -75,10 +68,10 @@ type call struct {
 	timeout  *callTimeout  // nil without CallTimeout
 }
 
-// begin is the one way in: it hands the call to the current state, and returns the refusal if there is one.
-func (c *call) begin(ctx context.Context, cb *CircuitBreaker) error {
+// begin is the one way in: it hands the call to the current state, and returns p for it, or the refusal.
+func (cb *CircuitBreaker) begin(ctx context.Context, p *Permit) (*Permit, error) {
 	if err := ctx.Err(); err != nil {
-		return err
+		return nil, err
 	}
 	settings := cb.settings.Load()
 	to, t, refusal := cb.state().execute(ctx, settings)
@@ -87,10 +80,11 @@ func (c *call) begin(ctx context.Context, cb *CircuitBreaker) error {
 	}
 	if refusal != nil {
 		if !refusal.waived(settings) {
-			return refusal
+			return nil, refusal
 		}
 		to = unheard{}
 	}
+	c := &p.call
 	c.cb = cb
 	c.ctx = ctx
 	c.settings = settings
@@ -99,7 +93,7 @@ func (c *call) begin(ctx context.Context, cb *CircuitBreaker) error {
 	if t.mark.Timed() || settings.timed() {
 		c.watch()
 	}
-	return nil
+	return p, nil
 }
 
 // watch sets up a call that is timed, and starts the timer of CallTimeout.
