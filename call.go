@@ -18,8 +18,8 @@ import (
 // With CallTimeout, fn's context ends when fn returns. For a result that is read later, such as rows or a
 // response body, use [CircuitBreaker.Allow].
 func Do[T any](ctx context.Context, cb *CircuitBreaker, fn func(context.Context) (T, error)) (value T, err error) {
-	p, err := cb.begin(ctx, &Permit{})
-	if err != nil {
+	var p Permit
+	if _, err := cb.begin(ctx, &p); err != nil {
 		return value, err
 	}
 	c := &p.call

@@ -31,7 +31,7 @@ func BenchmarkSetting(b *testing.B) {
 		{"MaxConcurrent", circuitbreaker.Settings{MaxConcurrent: 100}},
 		{"RampUp", circuitbreaker.Settings{RampUp: time.Minute}},
 		{"DryRun", circuitbreaker.Settings{DryRun: true}},
-		{"Logger", circuitbreaker.Settings{Logger: slog.Default()}},
+		{"Logger", circuitbreaker.Settings{Logger: slog.New(slog.NewJSONHandler(io.Discard, nil))}},
 	} {
 		b.Run(c.name+"/calls=pass", func(b *testing.B) {
 			b.ReportAllocs()

@@ -22,7 +22,7 @@ import (
 const (
 	samples    = 1000 // about so many in each sampleSpan
 	sampleSpan = 5 * time.Second
-	leastShare = 1.0 / 512
+	leastShare = 1.0 / 4096 // so that the sample grows again soon after calls become few
 )
 
 // A Monitor watches one upstream, across the generations of its breaker. The zero value knows nothing yet.
