@@ -29,7 +29,7 @@ func (s *closedState) execute(ctx context.Context, settings *Settings) (recorder
 }
 
 func (s *closedState) executeIfRoom(priority gate.Priority, settings *Settings) (recorder, ticket, *RejectedError) {
-	request := s.request(priority, settings)
+	request := s.complete(&gate.Request{Priority: priority}, settings)
 	why := s.room.Enter(request)
 	if why != gate.None {
 		return s.refuse(s.refusals.get(s.cb.Name(), why))
@@ -58,7 +58,7 @@ func (s *closedState) executeIfRoom(priority gate.Priority, settings *Settings) 
 }
 
 func (s *closedState) wouldAdmit(priority gate.Priority, settings *Settings) gate.Answer {
-	request := s.request(priority, settings)
+	request := s.complete(&gate.Request{Priority: priority}, settings)
 	switch {
 	case settings.DryRun:
 		return gate.Answer{Ready: true}
@@ -68,11 +68,14 @@ func (s *closedState) wouldAdmit(priority gate.Priority, settings *Settings) gat
 	return s.room.Ask(request)
 }
 
-func (s *closedState) request(priority gate.Priority, settings *Settings) *gate.Request {
-	return &gate.Request{
-		Priority: priority, MaxConcurrent: settings.MaxConcurrent, Limited: s.cb.health.Limit() > 0,
-		Slots: &s.cb.slots, Tally: &s.tally, Start: &s.start,
-	}
+// complete adds to a request what there is to know of the generation.
+func (s *closedState) complete(q *gate.Request, settings *Settings) *gate.Request {
+	q.MaxConcurrent = settings.MaxConcurrent
+	q.Limited = s.cb.health.Limit() > 0
+	q.Slots = &s.cb.slots
+	q.Tally = &s.tally
+	q.Start = &s.start
+	return q
 }
 
 // progress takes a stream or a long poll out of the calls that are waiting for the upstream.
