@@ -5,6 +5,7 @@ package abandon
 import (
 	"context"
 	"fmt"
+	"time"
 )
 
 // MaxCalls is how many calls a [Limit] lets run. It is as many as a fleet ever waits for at once, so that its commands
@@ -45,10 +46,18 @@ func Wait[T any](ctx context.Context, limit Limit, call func() (T, error)) (T, e
 	}()
 	select {
 	case err := <-done:
-		return value, err
+		if err == nil || !expired(ctx) {
+			return value, err
+		}
+		<-ctx.Done() // the client has seen the deadline pass a moment sooner, and says so in words of its own
 	case <-ctx.Done():
-		return none, limit.noAnswer(ctx)
 	}
+	return none, limit.noAnswer(ctx)
+}
+
+func expired(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && !time.Now().Before(deadline)
 }
 
 func (l Limit) noAnswer(ctx context.Context) error {

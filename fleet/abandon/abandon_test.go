@@ -37,6 +37,28 @@ func TestCallsThatHangAreLeftAndBounded(t *testing.T) {
 	})
 }
 
+// A lagging context's deadline passes a moment before it ends, as a real one's does.
+type lagging struct{ context.Context }
+
+func (c lagging) Deadline() (time.Time, bool) {
+	deadline, ok := c.Context.Deadline()
+	return deadline.Add(-time.Millisecond), ok
+}
+
+func TestClientThatSeesTheDeadlineFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := abandon.Wait(lagging{ctx}, abandon.NewLimit("it"), func() (int, error) {
+			time.Sleep(time.Second - time.Millisecond)
+			return 0, errors.New("i/o timeout")
+		})
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("Wait = %v", err)
+		}
+	})
+}
+
 func TestNoCallIsMadeOnceTheContextHasEnded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
