@@ -97,7 +97,7 @@ func (d *Duration) UnmarshalJSON(data []byte) error {
 		text = string(data)
 	}
 	if err := d.UnmarshalText([]byte(text)); err != nil {
-		// This is the one type of error to which encoding/json adds the key.
+		// This is the one type of error to which encoding/json adds the key, before Go 1.27.
 		return &json.UnmarshalTypeError{Value: fmt.Sprintf("value (%v)", err), Type: reflect.TypeFor[Duration]()}
 	}
 	return nil

@@ -237,6 +237,32 @@ func TestWhoIsToBlameWhenTimeRunsOutInTheBody(t *testing.T) {
 	}
 }
 
+// withoutDraining ends a request when its body is closed. From Go 1.27 on, net/http would first try to read the rest,
+// and wait for a reader's mutex, which stops virtual time.
+func withoutDraining(base http.RoundTripper) roundTripper {
+	return func(req *http.Request) (*http.Response, error) {
+		ctx, cancel := context.WithCancel(req.Context())
+		resp, err := base.RoundTrip(req.WithContext(ctx))
+		if err != nil {
+			cancel()
+			return nil, err
+		}
+		resp.Body = cancellingBody{resp.Body, cancel}
+		return resp, nil
+	}
+}
+
+type cancellingBody struct {
+	io.ReadCloser
+	cancel context.CancelFunc
+}
+
+func (b cancellingBody) Close() error {
+	b.cancel()
+	time.Sleep(time.Millisecond) // for the reader to see it
+	return b.ReadCloser.Close()
+}
+
 func TestCallerThatGivesUpOnASilentBody(t *testing.T) {
 	headers := func(name, value string, then http.HandlerFunc) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
@@ -262,6 +288,7 @@ func TestCallerThatGivesUpOnASilentBody(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					r := memoryRig(t, settings{}, c.handler)
 					r.transport().IsLongPoll = func(*http.Request) bool { return c.longPoll }
+					r.transport().Base = withoutDraining(r.base())
 					ctx, cancel := context.WithCancelCause(t.Context())
 					defer cancel(nil)
 					resp := must(r.get(ctx))
