@@ -44,9 +44,9 @@ type CircuitBreaker struct {
 
 	// mu is held to swap states. A healthy call never takes it, and users' code never runs under it.
 	mu      sync.Mutex
-	totals  Counts        // of the generations that have ended, and of their late results
-	past    *past         // call ownPast before writing to it
-	probes  atomic.Uint64 // over all generations
+	totals  Counts // of the generations that have ended, and of their late results
+	past    *past  // call ownPast before writing to it
+	probes  uint64 // over all generations
 	recent  outage.Recent
 	ticker  *timer.Timer // nil unless a tick is due
 	ticking atomic.Bool  // ticker is not nil, for reading without mu
@@ -357,8 +357,11 @@ func (cb *CircuitBreaker) rateBeforeOutage(from state) float64 {
 	return cb.health.Rate()
 }
 
+// noteProbe waits for a swap that is under way, so that the fleet hears of the probe after its generation.
 func (cb *CircuitBreaker) noteProbe() {
-	cb.probes.Add(1)
+	cb.mu.Lock()
+	defer cb.mu.Unlock()
+	cb.probes++
 	cb.shareProbe()
 }
 

@@ -55,8 +55,11 @@ func (s *halfOpenState) execute(ctx context.Context, settings *Settings) (record
 		s.cb.free(probeSlot)
 		return s.refuse(s.noProbe)
 	}
-	s.cb.noteProbe()
-	return s.admit(&voter{s, p}, ticket{mark: health.Mark{Began: s.cb.now()}, slot: probeSlot})
+	to, t, refusal := s.admit(&voter{s, p}, ticket{mark: health.Mark{Began: s.cb.now()}, slot: probeSlot})
+	if refusal == nil {
+		s.cb.noteProbe() // only now, as a fleet announces no probe that it does not find in flight
+	}
+	return to, t, refusal
 }
 
 func (s *halfOpenState) lease(settings *Settings) time.Duration {

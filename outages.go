@@ -194,7 +194,7 @@ func (cb *CircuitBreaker) recentCalls() Recent {
 }
 
 func (cb *CircuitBreaker) outageTotals() outage.Totals {
-	return outage.Totals{Refused: cb.totalCalls().Rejected, Probes: cb.probes.Load(), Trips: cb.past.backoff.Trips}
+	return outage.Totals{Refused: cb.totalCalls().Rejected, Probes: cb.probes, Trips: cb.past.backoff.Trips}
 }
 
 // An update is what a new generation, or a limit that has begun or ended, means for the outage and the log.
