@@ -170,6 +170,7 @@ func TestWorkersThatQueueWithinTheirDeadlineAreNotLimited(t *testing.T) {
 		w.offer(20, 5*time.Second, call)
 		for range 100 {
 			w.retrying(call, false)
+			Sleep(time.Microsecond) // of calls in the same instant, chance decides which are timed
 		}
 		Sleep(20 * time.Second)
 		Equal(t, []uint64{w.Counts().Rejected, w.Counts().Failures}, []uint64{0, 0})
